@@ -1,0 +1,26 @@
+# One static library a layer. None can see PyTorch, and each links only to the layers below it.
+function(mydev_layer name pattern)
+  file(GLOB sources CONFIGURE_DEPENDS ${pattern})
+  add_library(${name} STATIC ${sources})
+  target_link_libraries(${name} PUBLIC ${ARGN})
+endfunction()
+
+mydev_layer(mydev_core core/*.cc absl::status absl::statusor absl::strings absl::str_format absl::cord
+            absl::inlined_vector absl::span)
+mydev_layer(mydev_runtime runtime/*.cc mydev_core absl::flat_hash_map absl::flat_hash_set Threads::Threads)
+mydev_layer(mydev_host host/*.cc mydev_runtime)
+mydev_layer(mydev_cuda cuda/*.cc mydev_runtime mydev_cuda_headers ${CMAKE_DL_LIBS})
+mydev_layer(mydev_cuda_ops cuda/ops/*.cc mydev_cuda)
+mydev_layer(mydev_startup startup.cc mydev_cuda mydev_host)
+
+file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS cuda/kernels/*.cuh cuda/kernels/*.h)
+set(embed_script ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake)
+add_custom_command(
+  OUTPUT embedded_kernels.cc
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=embedded_kernels.cc -P ${embed_script}
+  DEPENDS ${kernel_files} ${embed_script})
+target_sources(mydev_cuda PRIVATE embedded_kernels.cc)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/sim/CMakeLists.txt)
+  add_subdirectory(sim)
+endif()

@@ -1,0 +1,104 @@
+#include "csrc/core/settings.h"
+
+#include <cmath>
+#include <cstdlib>
+#include <initializer_list>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+
+namespace mydev {
+namespace {
+
+std::string Environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? std::string(absl::StripAsciiWhitespace(value)) : "";
+}
+
+template <class T>
+absl::StatusOr<T> ReadChoice(const char* name, std::initializer_list<std::pair<std::string_view, T>> choices) {
+  const std::string value = Environment(name);
+  if (value.empty()) return choices.begin()->second;
+  std::string names;
+  for (const auto& [word, choice] : choices) {
+    if (absl::AsciiStrToLower(value) == word) return choice;
+    names += Cat(names.empty() ? "" : ", ", word);
+  }
+  return MYDEV_ERROR(kInvalidArgument, name, " is '", value, "'. Set it to one of: ", names, ".");
+}
+
+std::string CacheDir() {
+  if (std::string chosen = Environment("MYDEV_CACHE_DIR"); !chosen.empty()) {
+    return chosen.starts_with("~/") ? Environment("HOME") + chosen.substr(1) : chosen;
+  }
+  if (const std::string root = Environment("XDG_CACHE_HOME"); !root.empty()) return root + "/torch_mydev";
+  const std::string home = Environment("HOME");
+  return home.empty() ? "" : home + "/.cache/torch_mydev";
+}
+
+std::optional<double> UnitBytes(std::string_view unit) {
+  if (unit.empty() || unit == "b") return 1;
+  const size_t position = std::string_view("kmgt").find(unit.front());
+  const std::string_view suffix = unit.substr(1);
+  const bool binary = suffix.empty() || suffix == "i" || suffix == "ib";
+  if (position == std::string_view::npos || (!binary && suffix != "b")) return std::nullopt;
+  return std::pow(binary ? 1024 : 1000, position + 1);
+}
+
+}  // namespace
+
+std::string_view Name(EngineKind kind) {
+  constexpr std::string_view kNames[] = {"cuda", "sim", "host"};
+  return kNames[static_cast<int>(kind)];
+}
+
+absl::StatusOr<Settings> ReadSettings() {
+  using enum EngineKind;
+  using enum FallbackPolicy;
+  Settings settings;
+  MYDEV_ASSIGN_OR_RETURN(
+      settings.engine, ReadChoice<std::optional<EngineKind>>(
+                           "MYDEV_ENGINE", {{"auto", std::nullopt}, {"cuda", kCuda}, {"sim", kSim}, {"host", kHost}}));
+  MYDEV_ASSIGN_OR_RETURN(
+      settings.fallback,
+      ReadChoice<FallbackPolicy>("MYDEV_FALLBACK", {{"warn", kWarn}, {"error", kError}, {"silent", kSilent}}));
+  MYDEV_ASSIGN_OR_RETURN(
+      settings.sim_strict,
+      ReadChoice<bool>("MYDEV_SIM_STRICT",
+                       {{"0", false}, {"1", true}, {"false", false}, {"true", true}, {"off", false}, {"on", true}}));
+
+  if (const std::string count = Environment("MYDEV_DEVICE_COUNT"); !count.empty()) {
+    MYDEV_REQUIRE(absl::SimpleAtoi(count, &settings.device_count) && settings.device_count >= 1 &&
+                      settings.device_count <= kMaxDevices,
+                  kInvalidArgument, "MYDEV_DEVICE_COUNT is '", count, "'. Set it to a whole number from 1 to ",
+                  kMaxDevices, ".");
+  }
+  if (const std::string limit = Environment("MYDEV_MEMORY_LIMIT"); !limit.empty()) {
+    MYDEV_ASSIGN_OR_RETURN(settings.memory_limit, ParseByteSize(limit), "MYDEV_MEMORY_LIMIT");
+  }
+  settings.cache_dir = CacheDir();
+  return settings;
+}
+
+absl::StatusOr<size_t> ParseByteSize(std::string_view text) {
+  const std::string lower = absl::AsciiStrToLower(absl::StripAsciiWhitespace(internal::Piece(text)));
+  const size_t unit_start = std::min(lower.find_first_not_of("0123456789."), lower.size());
+  const std::optional<double> unit = UnitBytes(std::string(absl::StripAsciiWhitespace(lower.substr(unit_start))));
+  double number = 0;
+  MYDEV_REQUIRE(unit && absl::SimpleAtod(lower.substr(0, unit_start), &number) && number * *unit < 0x1p63,
+                kInvalidArgument, "'", text, "' is not a size. Write a number and a unit, such as 512MiB or 1.5GB.");
+  return static_cast<size_t>(number * *unit);
+}
+
+std::string FormatByteSize(size_t bytes) {
+  if (bytes < 1024) return Cat(bytes, " bytes");
+  constexpr const char* kUnits[] = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  double value = static_cast<double>(bytes) / 1024;
+  size_t unit = 0;
+  for (; value >= 1024; value /= 1024) ++unit;
+  return absl::StrFormat("%.2f %s", value, kUnits[unit]);
+}
+
+}  // namespace mydev
