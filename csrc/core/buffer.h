@@ -27,12 +27,16 @@ class Buffer {
   bool exported() const { return exported_.load(std::memory_order_relaxed); }
   void MarkExported() { exported_.store(true, std::memory_order_relaxed); }
 
+  // A place for what is derived from the contents and must die with them (packed weights). Its one user locks it.
+  std::shared_ptr<void>& derived() { return derived_; }
+
  private:
   void* data_;
   size_t size_;
   int device_;
   std::atomic<bool> exported_ = false;
   std::atomic<uint64_t> write_epoch_ = 0;
+  std::shared_ptr<void> derived_;
 };
 
 using BufferPtr = std::shared_ptr<Buffer>;
