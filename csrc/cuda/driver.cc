@@ -1,0 +1,116 @@
+#include "csrc/cuda/driver.h"
+
+#include <pthread.h>
+
+#include <array>
+#include <atomic>
+#include <mutex>
+
+namespace mydev::cuda {
+namespace {
+
+std::atomic<bool> forked = false;
+std::array<std::atomic<CUcontext>, kMaxDevices> primary_contexts{};
+// The context that we last left current on this thread. Any other was put there by another library.
+thread_local CUcontext context_left_current = nullptr;
+
+bool IsSticky(CUresult result) {
+  switch (result) {
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED:
+      return true;
+    default:
+      return false;
+  }
+}
+
+absl::StatusCode CodeOf(CUresult result) {
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) return absl::StatusCode::kResourceExhausted;
+  return result == CUDA_ERROR_DEINITIALIZED ? absl::StatusCode::kCancelled : absl::StatusCode::kInternal;
+}
+
+absl::Status CheckNotForked() {
+  MYDEV_REQUIRE(!forked.load(std::memory_order_relaxed), kFailedPrecondition,
+                "mydev cannot be used in a process forked after its first use, because the CUDA driver does not "
+                "survive a fork. Use multiprocessing's 'spawn' start method.");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<CUcontext> RetainPrimaryContext(int device) {
+  MYDEV_RETURN_IF_ERROR(CheckNotForked());
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  CUcontext context = primary_contexts[device];
+  if (context != nullptr) return context;
+  CUdevice handle = 0;
+  CUresult result = Driver().DeviceGet(&handle, device);
+  if (result == CUDA_SUCCESS) result = Driver().DevicePrimaryCtxRetain(&context, handle);
+  if (result != CUDA_SUCCESS) return DriverError(result, "cuDevicePrimaryCtxRetain", device);
+  primary_contexts[device] = context;
+  return context;
+}
+
+}  // namespace
+
+absl::Status DriverError(CUresult result, std::string_view function, int device, std::source_location where) {
+  std::string message =
+      Cat(function, " failed", device == kNoDevice ? "" : Cat(" on mydev:", device), ": ", Driver().Describe(result));
+  if (IsSticky(result)) {
+    message +=
+        "\nA kernel has crashed, perhaps one launched earlier, and the driver will refuse all further work on this "
+        "device until the process ends. To find the kernel, run again with CUDA_LAUNCH_BLOCKING=1, or on the "
+        "simulator with MYDEV_ENGINE=sim MYDEV_SIM_STRICT=1.";
+  }
+  return MakeError(CodeOf(result), message, where);
+}
+
+absl::StatusOr<CUcontext> PrimaryContext(int device) {
+  CUcontext context = primary_contexts[device].load(std::memory_order_acquire);
+  return context != nullptr ? context : RetainPrimaryContext(device);
+}
+
+int AnyActiveDevice() {
+  for (int device = 0; device < kMaxDevices; ++device) {
+    if (primary_contexts[device] != nullptr) return device;
+  }
+  return 0;
+}
+
+void WatchForFork() {
+  pthread_atfork(nullptr, nullptr, [] { forked = true; });
+}
+
+absl::Status ContextScope::Enter(int device) {
+  MYDEV_RETURN_IF_ERROR(CheckNotForked());
+  if (device == kNoDevice) return absl::OkStatus();
+  MYDEV_ASSIGN_OR_RETURN(CUcontext wanted, PrimaryContext(device));
+  // Asked every time, since another library may have changed it. The driver only reads a thread-local.
+  CUcontext current = nullptr;
+  Driver().CtxGetCurrent(&current);
+  if (current == wanted) return absl::OkStatus();
+  if (const CUresult result = Driver().CtxSetCurrent(wanted); result != CUDA_SUCCESS) {
+    return DriverError(result, "cuCtxSetCurrent", device);
+  }
+  if (current == nullptr || current == context_left_current) {
+    context_left_current = wanted;
+  } else {
+    displaced_ = current;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> IsCapturing(Stream stream) {
+  if (stream.native == nullptr) return false;  // The legacy stream cannot be captured.
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  MYDEV_RETURN_IF_ERROR(MYDEV_DRIVER_CALL(stream.device, StreamIsCapturing, NativeStream(stream), &status));
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+}  // namespace mydev::cuda

@@ -1,0 +1,19 @@
+// What the JIT reads from CUDA source and from PTX.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+#include <vector>
+
+#include "csrc/core/status.h"
+#include "csrc/cuda/embedded_kernels.h"
+
+namespace mydev::cuda {
+
+// Those of `files` that `source` includes, directly or not. An #include under a false #if counts too.
+std::vector<EmbeddedFile> IncludedFiles(std::string_view source, absl::Span<const EmbeddedFile> files);
+
+// The size in bytes of each parameter of the kernel whose symbol is `entry`.
+absl::StatusOr<std::vector<size_t>> PtxParameterSizes(std::string_view ptx, std::string_view entry);
+
+}  // namespace mydev::cuda
