@@ -1,0 +1,54 @@
+#include "csrc/startup.h"
+
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "csrc/cuda/cuda_engine.h"
+#include "csrc/host/host_engine.h"
+#include "csrc/runtime/fork.h"
+#include "csrc/runtime/runtime.h"
+
+namespace mydev {
+namespace {
+
+EngineChoice& MutableChoice() {
+  static auto* const choice = new EngineChoice;
+  return *choice;
+}
+
+absl::StatusOr<std::unique_ptr<Engine>> ChooseEngine(const Settings& settings, EngineChoice& choice) {
+  if (settings.engine) {
+    choice = {.reason = Cat("MYDEV_ENGINE is ", Name(*settings.engine))};
+    if (settings.engine == EngineKind::kHost) return host::CreateEngine(settings);
+    MYDEV_ASSIGN_OR_RETURN(auto engine, cuda::CreateEngine(settings), choice.reason,
+                           ", but that engine cannot start (MYDEV_ENGINE=host needs no GPU)");
+    return engine;
+  }
+  auto gpu = cuda::CreateEngine(settings);
+  if (gpu.ok()) {
+    choice = {.reason = "an NVIDIA GPU was found"};
+    return gpu;
+  }
+  const bool unusable = !absl::IsNotFound(gpu.status());
+  choice = {Cat(unusable ? "the NVIDIA GPU cannot be used: " : "no NVIDIA GPU was found: ", gpu.status().message()),
+            unusable};
+  return host::CreateEngine(settings);
+}
+
+}  // namespace
+
+absl::Status Start() {
+  if (IsStarted()) return CheckNotInBadFork();
+  static auto* const mutex = new std::mutex;
+  const std::lock_guard lock(*mutex);
+  if (IsStarted()) return absl::OkStatus();
+  MYDEV_ASSIGN_OR_RETURN(const Settings settings, ReadSettings());
+  MYDEV_ASSIGN_OR_RETURN(auto engine, ChooseEngine(settings, MutableChoice()));
+  InstallEngine(std::move(engine), settings);
+  return absl::OkStatus();
+}
+
+const EngineChoice& GetEngineChoice() { return MutableChoice(); }
+
+}  // namespace mydev
