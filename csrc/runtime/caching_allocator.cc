@@ -94,7 +94,8 @@ BlockPool& CachingAllocator::PoolFor(PoolId pool, Stream stream, bool small) {
 }
 
 absl::StatusOr<Block*> CachingAllocator::TakeFromNewSegment(BlockPool& pool, size_t bytes, size_t size) {
-  // The host's memory has other users, and running out of it kills the process: bound what changing shapes leave behind.
+  // The host's memory has other users, and running out of it kills the process: bound what changing shapes leave
+  // behind.
   const size_t reserved = stats_.reserved_bytes.all.current;
   if (traits_.host_memory && reserved > most_active_bytes_ + most_active_bytes_ / 2 + kHostCacheSlack) {
     MYDEV_RETURN_IF_ERROR(ReleaseCache());
@@ -119,8 +120,9 @@ absl::StatusOr<Block*> CachingAllocator::TakeFromNewSegment(BlockPool& pool, siz
 absl::Status CachingAllocator::AddSegment(BlockPool& pool, Segment segment) {
   const size_t reserved = stats_.reserved_bytes.all.current;
   MYDEV_REQUIRE(reserved + segment.size <= Allowance(), kResourceExhausted, "over the limit");
-  MYDEV_ASSIGN_OR_RETURN(void* const data, device_ == Location::kHost ? engine_.AllocatePinned(segment.engine_bytes)
-                                                                      : engine_.Allocate(device_, segment.engine_bytes));
+  MYDEV_ASSIGN_OR_RETURN(void* const data, device_ == Location::kHost
+                                               ? engine_.AllocatePinned(segment.engine_bytes)
+                                               : engine_.Allocate(device_, segment.engine_bytes));
   segments_.emplace(static_cast<char*>(data), segment);
   pool.AddSegment(static_cast<char*>(data), segment.size);
   stats_.segment.Add(pool.small(), 1);
@@ -245,13 +247,13 @@ absl::Status CachingAllocator::OutOfMemory(size_t bytes) {
                 " pinned already. Pin less, or use pageable memory.");
   MYDEV_ASSIGN_OR_RETURN(const MemoryInfo memory, LimitedMemory());
   const size_t allocated = stats_.allocated_bytes.all.current;
-  return MYDEV_ERROR(
-      kResourceExhausted, "mydev out of memory. Tried to allocate ", FormatByteSize(bytes), ". ", DeviceName(device_),
-      " has a total capacity of ", FormatByteSize(memory.total), limit_ ? " (see MYDEV_MEMORY_LIMIT)" : "",
-      " of which ", FormatByteSize(memory.free), " is free",
-      fraction_ < 1 ? Cat("; set_per_process_memory_fraction allows ", FormatByteSize(Allowance())) : "", ". ",
-      FormatByteSize(allocated), " is allocated, and ", FormatByteSize(stats_.reserved_bytes.all.current - allocated),
-      " is reserved but unallocated. Free some tensors, or use a smaller batch or model.");
+  return MYDEV_ERROR(kResourceExhausted, "mydev out of memory. Tried to allocate ", FormatByteSize(bytes), ". ",
+                     DeviceName(device_), " has a total capacity of ", FormatByteSize(memory.total),
+                     limit_ ? " (see MYDEV_MEMORY_LIMIT)" : "", " of which ", FormatByteSize(memory.free), " is free",
+                     fraction_ < 1 ? Cat("; set_per_process_memory_fraction allows ", FormatByteSize(Allowance())) : "",
+                     ". ", FormatByteSize(allocated), " is allocated, and ",
+                     FormatByteSize(stats_.reserved_bytes.all.current - allocated),
+                     " is reserved but unallocated. Free some tensors, or use a smaller batch or model.");
 }
 
 double CachingAllocator::fraction() const {

@@ -1,0 +1,12 @@
+"""Importing this package adds the device "mydev" to PyTorch. The engine starts at the device's first use."""
+
+from pathlib import Path
+
+from torch_mydev import _registration, sim
+
+__all__ = ["cmake_prefix_path", "sim"]
+__version__ = "0.1.0"
+
+cmake_prefix_path = str(Path(__file__).parent / "share" / "cmake")
+
+_registration.register()

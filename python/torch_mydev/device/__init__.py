@@ -1,0 +1,31 @@
+"""`torch.mydev`, which mirrors `torch.cuda`. docs/moving-from-cuda.md lists every name."""
+
+# ruff: noqa: F401, F403
+from typing import Any
+
+from torch_mydev import _C
+from torch_mydev.device import amp, devices, memory, random, streams
+
+# PyTorch looks up these private names on every device module.
+from torch_mydev.device._utils import _get_device_index, _lazy_init
+from torch_mydev.device.amp import get_amp_supported_dtype
+from torch_mydev.device.devices import *
+from torch_mydev.device.devices import _exchange_device
+from torch_mydev.device.memory import *
+from torch_mydev.device.random import *
+from torch_mydev.device.streams import *
+
+_is_in_bad_fork = _C.in_bad_fork
+_maybe_exchange_device = _exchange_device
+
+has_half = True
+has_magma = False
+
+
+def __getattr__(name: str) -> Any:
+    # C++ can start the engine too, so this is no plain variable. Checkpointing saves our RNG state only if it is true.
+    if name == "_initialized":
+        return _C.has_started()
+    if name == "default_generators":
+        return tuple(_C.default_generator(index) for index in range(devices.device_count()))
+    raise AttributeError(f"module 'torch.mydev' has no attribute '{name}'")

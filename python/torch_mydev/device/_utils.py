@@ -1,0 +1,40 @@
+"""Turns the many ways of naming a device into an ordinal."""
+
+import operator
+from typing import TypeAlias
+
+import torch
+
+from torch_mydev import _C
+
+DeviceLike: TypeAlias = torch.device | str | int | None
+
+
+def _lazy_init() -> None:
+    """Starts the engine. PyTorch calls this, by name, before the first use of the device."""
+    if not _C.has_started() or _C.in_bad_fork():
+        _C.start()
+
+
+def _get_device_index(device: DeviceLike, optional: bool = False, allow_cpu: bool = False) -> int:
+    """As torch.cuda's function of this name: -1 for the CPU, and no check that the device exists."""
+    if isinstance(device, str):
+        device = torch.device(device)
+    if isinstance(device, torch.device):
+        if allow_cpu and device.type == "cpu":
+            return -1
+        if device.type != "mydev":
+            raise ValueError(f"Expected a mydev device, but got: {device}")
+        device = device.index
+    if device is not None:
+        return operator.index(device)
+    if not optional:
+        raise ValueError("Expected a device with an index, such as 'mydev:0', or an integer.")
+    _lazy_init()
+    return _C.resolve_device(-1)
+
+
+def ordinal(device: DeviceLike) -> int:
+    """The ordinal of a device that exists. None, "mydev" and negative numbers mean the current device."""
+    _lazy_init()
+    return _C.resolve_device(_get_device_index(device, optional=True))

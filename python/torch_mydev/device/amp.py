@@ -1,0 +1,26 @@
+"""torch.amp with the device filled in, as in torch.cuda.amp."""
+
+import functools
+from typing import Any
+
+import torch
+
+__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd", "get_amp_supported_dtype"]
+
+
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    return [torch.float16, torch.bfloat16]
+
+
+class autocast(torch.amp.autocast):
+    def __init__(self, enabled: bool = True, dtype: torch.dtype = torch.float16, cache_enabled: bool = True) -> None:
+        super().__init__("mydev", dtype=dtype, enabled=enabled, cache_enabled=cache_enabled)
+
+
+class GradScaler(torch.amp.GradScaler):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("mydev", *args, **kwargs)
+
+
+custom_fwd = functools.partial(torch.amp.custom_fwd, device_type="mydev")
+custom_bwd = functools.partial(torch.amp.custom_bwd, device_type="mydev")

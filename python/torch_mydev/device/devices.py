@@ -1,0 +1,149 @@
+"""The engine, its devices and their properties."""
+
+import dataclasses
+import warnings
+from uuid import UUID
+
+import torch
+
+from torch_mydev import _C
+from torch_mydev.device._utils import DeviceLike, _get_device_index, _lazy_init, ordinal
+
+__all__ = [
+    "can_device_access_peer",
+    "current_device",
+    "device",
+    "device_count",
+    "device_of",
+    "engine",
+    "fallback_counts",
+    "get_device_capability",
+    "get_device_name",
+    "get_device_properties",
+    "init",
+    "is_available",
+    "is_bf16_supported",
+    "is_initialized",
+    "is_tf32_supported",
+    "set_device",
+    "synchronize",
+]
+
+
+def engine() -> str:
+    """What runs this process's work: "cuda", "sim" or "host"."""
+    _lazy_init()
+    return _C.engine_info()["name"]
+
+
+def fallback_counts() -> dict[str, int]:
+    """For each op without a CUDA kernel, how often its operands were copied to the CPU and back."""
+    return _C.fallback_counts()
+
+
+def init() -> None:
+    """Starts the engine now, instead of at the device's first use."""
+    _lazy_init()
+
+
+def is_initialized() -> bool:
+    return _C.has_started() and not _C.in_bad_fork()
+
+
+def device_count() -> int:
+    """Zero, with a warning that says why, if the engine cannot start."""
+    try:
+        return _C.engine_info()["device_count"]
+    except RuntimeError as error:
+        warnings.warn(f"mydev is not available: {error}", stacklevel=2)
+        return 0
+
+
+def is_available() -> bool:
+    return device_count() > 0
+
+
+def current_device() -> int:
+    return ordinal(None)
+
+
+def _exchange_device(index: int) -> int:
+    """Returns the previous device. A negative index does nothing."""
+    if index < 0:
+        return -1
+    _lazy_init()
+    return _C.exchange_device(index)
+
+
+def set_device(device: DeviceLike) -> None:
+    """Sets the calling thread's device. A negative index does nothing."""
+    _exchange_device(_get_device_index(device))
+
+
+class device:
+    """A context in which another device is current. A negative index does nothing."""
+
+    def __init__(self, device: DeviceLike) -> None:
+        self.idx = _get_device_index(device, optional=True)
+        self.prev_idx = -1
+
+    def __enter__(self) -> None:
+        self.prev_idx = _exchange_device(self.idx)
+
+    def __exit__(self, *exception: object) -> None:
+        _exchange_device(self.prev_idx)
+
+
+class device_of(device):
+    """A context in which the device of a tensor or storage is current, if it is a mydev device."""
+
+    def __init__(self, obj: torch.Tensor | torch.UntypedStorage) -> None:
+        super().__init__(obj.device if obj.device.type == "mydev" else -1)
+
+
+def synchronize(device: DeviceLike = None) -> None:
+    """Waits for the work on all streams of a device, and raises any error that its kernels have flagged."""
+    torch.accelerator.synchronize(ordinal(device))
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceProperties:
+    """The fields have torch.cuda's names. The host engine reports capability 0.0, and its processors."""
+
+    name: str
+    uuid: UUID
+    major: int
+    minor: int
+    total_memory: int
+    multi_processor_count: int
+    max_threads_per_multi_processor: int
+    shared_memory_per_block_optin: int
+    L2_cache_size: int
+    warp_size: int = 32
+
+
+def get_device_properties(device: DeviceLike = None) -> DeviceProperties:
+    fields = _C.device_properties(ordinal(device))
+    return DeviceProperties(**{**fields, "uuid": UUID(bytes=fields["uuid"])})
+
+
+def get_device_name(device: DeviceLike = None) -> str:
+    return get_device_properties(device).name
+
+
+def get_device_capability(device: DeviceLike = None) -> tuple[int, int]:
+    properties = get_device_properties(device)
+    return properties.major, properties.minor
+
+
+def can_device_access_peer(device: DeviceLike, peer_device: DeviceLike) -> bool:
+    return _C.can_access_peer(ordinal(device), ordinal(peer_device))
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """bfloat16 works everywhere. Without emulation, this asks whether tensor cores multiply it."""
+    return including_emulation or is_tf32_supported()
+
+
+def is_tf32_supported() -> bool:
+    return get_device_capability() >= (8, 0)

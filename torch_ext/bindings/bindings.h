@@ -1,0 +1,13 @@
+// The topics of the torch_mydev._C module, one file each.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+namespace torch_mydev {
+
+void BindDevices(pybind11::module_& module);
+void BindMemory(pybind11::module_& module);
+void BindRandom(pybind11::module_& module);
+void BindStreams(pybind11::module_& module);
+
+}  // namespace torch_mydev

@@ -1,0 +1,41 @@
+#include <ATen/core/CachingHostAllocator.h>
+#include <pybind11/stl.h>
+
+#include "csrc/runtime/allocators.h"
+#include "torch_ext/bindings/bindings.h"
+#include "torch_ext/bridge/errors.h"
+#include "torch_ext/device/streams.h"
+
+namespace torch_mydev {
+namespace {
+
+namespace py = pybind11;
+using namespace py::literals;
+
+at::HostAllocator& Pinned() { return *at::getHostAllocator(c10::kPrivateUse1); }
+
+py::dict ToDict(const c10::CachingAllocator::Stat& stat) {
+  return py::dict("current"_a = stat.current, "peak"_a = stat.peak, "allocated"_a = stat.allocated,
+                  "freed"_a = stat.freed);
+}
+
+py::dict HostMemoryStats() {
+  const at::HostStats stats = Pinned().get_stats();
+  return py::dict("allocations"_a = ToDict(stats.allocations), "allocated_bytes"_a = ToDict(stats.allocated_bytes),
+                  "active_requests"_a = ToDict(stats.active_requests), "active_bytes"_a = ToDict(stats.active_bytes),
+                  "num_host_alloc"_a = stats.num_host_alloc, "num_host_free"_a = stats.num_host_free);
+}
+
+}  // namespace
+
+void BindMemory(py::module_& module) {
+  module.def("memory_fraction", [](int index) { return mydev::AllocatorOf(ResolveDeviceIndex(index)).fraction(); });
+  module.def("set_memory_fraction", [](double fraction, int index) {
+    Check(mydev::AllocatorOf(ResolveDeviceIndex(index)).SetFraction(fraction));
+  });
+  module.def("host_memory_stats", HostMemoryStats);
+  module.def("reset_accumulated_host_memory_stats", [] { Pinned().reset_accumulated_stats(); });
+  module.def("reset_peak_host_memory_stats", [] { Pinned().reset_peak_stats(); });
+}
+
+}  // namespace torch_mydev

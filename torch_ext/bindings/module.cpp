@@ -1,0 +1,8 @@
+#include "torch_ext/bindings/bindings.h"
+
+PYBIND11_MODULE(_C, module) {
+  torch_mydev::BindDevices(module);
+  torch_mydev::BindMemory(module);
+  torch_mydev::BindRandom(module);
+  torch_mydev::BindStreams(module);
+}
