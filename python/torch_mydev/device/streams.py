@@ -27,14 +27,20 @@ _SYNC_DEBUG_MODES = {"default": 0, "warn": 1, "error": 2, 0: 0, 1: 1, 2: 2}
 _sync_debug_mode = 0
 
 
-class Event(torch.Event):
+class _EventType(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch.Event) and instance.device.type == "mydev"
+
+
+class Event(torch.Event, metaclass=_EventType):
     """A point in a stream's work. It belongs to the device on which it is first recorded."""
 
-    def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> "Event":
+    def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Any:
         if interprocess:
             raise NotImplementedError("mydev events cannot be shared between processes.")
         _lazy_init()
-        return super().__new__(cls, device="mydev", enable_timing=enable_timing, blocking=blocking)
+        # Methods such as elapsed_time() refuse an instance of a subclass.
+        return torch.Event(device="mydev", enable_timing=enable_timing, blocking=blocking)
 
 
 class Stream(torch.Stream):
@@ -59,14 +65,6 @@ class Stream(torch.Stream):
     @staticmethod
     def priority_range() -> tuple[int, int]:
         return 0, -1
-
-    def wait_event(self, event: torch.Event) -> None:
-        event.wait(self)
-
-    def record_event(self, event: torch.Event | None = None) -> torch.Event:
-        event = Event() if event is None else event
-        event.record(self)
-        return event
 
     def __repr__(self) -> str:
         return f"<torch.mydev.Stream device={self.device} stream_id={self.stream_id}>"
