@@ -95,14 +95,16 @@ Tensor Tensor::Unsqueeze(int dim) const {
   return view;
 }
 
-Tensor Tensor::Expand(DimSpan sizes) const {
+Dims Tensor::BroadcastStrides(DimSpan sizes) const {
   Dims strides(sizes.size(), 0);
   const size_t added = sizes.size() - sizes_.size();
   for (int dim = 0; dim < rank(); ++dim) {
     if (sizes_[dim] == sizes[added + dim]) strides[added + dim] = strides_[dim];
   }
-  return AsStrided(sizes, strides);
+  return strides;
 }
+
+Tensor Tensor::Expand(DimSpan sizes) const { return AsStrided(sizes, BroadcastStrides(sizes)); }
 
 Tensor Tensor::Reinterpret(DType dtype) const { return {buffer_, dtype, sizes_, strides_, offset_}; }
 

@@ -60,6 +60,7 @@ class Tensor {
   Tensor Unsqueeze(int dim) const;
   // Broadcasts, matching dimensions from the right.
   Tensor Expand(DimSpan sizes) const;
+  Dims BroadcastStrides(DimSpan sizes) const;
   // The same bytes as another dtype of the same size.
   Tensor Reinterpret(DType dtype) const;
   Tensor AsBits() const { return Reinterpret(BitsType(element_size())); }

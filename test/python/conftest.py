@@ -1,0 +1,60 @@
+"""The suite runs once for each engine, which MYDEV_ENGINE chooses."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+os.environ.setdefault("MYDEV_DEVICE_COUNT", "12")
+# A test that passes on the CPU fallback says nothing about a kernel.
+os.environ.setdefault("MYDEV_FALLBACK", "error")
+
+import torch
+from known_failures import KNOWN_FAILURES
+
+import torch_mydev  # noqa: F401
+
+ENGINES_OF_MARKER = {"cuda_engine": {"cuda", "sim"}, "host_engine": {"host"}, "simulator": {"sim"}}
+
+
+def pytest_configure(config):
+    for marker, engines in ENGINES_OF_MARKER.items():
+        config.addinivalue_line("markers", f"{marker}: applies only to {' and '.join(sorted(engines))}")
+    config.addinivalue_line("markers", "pretrained: downloads a model")
+
+
+def pytest_report_header():
+    return f"mydev engine: {torch.mydev.engine()}, {torch.mydev.device_count()} devices"
+
+
+def pytest_collection_modifyitems(config, items):
+    engine = torch.mydev.engine()
+
+    def applies(item):
+        return all(engine in ENGINES_OF_MARKER.get(marker.name, {engine}) for marker in item.iter_markers())
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)
+    for item in items:
+        failure = KNOWN_FAILURES.get(item.name)
+        if failure and engine in failure.engines:
+            item.add_marker(pytest.mark.xfail(reason=failure.reason, strict=True))
+
+
+@pytest.fixture
+def device():
+    return "mydev:0"
+
+
+@pytest.fixture
+def run_python():
+    """Runs code in a new process, for what is settled at start-up. A variable given as None is unset."""
+
+    def run(code, timeout=600, **variables):
+        environment = {name: str(value) for name, value in {**os.environ, **variables}.items() if value is not None}
+        command = [sys.executable, "-c", textwrap.dedent(code)]
+        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout)
+
+    return run

@@ -1,0 +1,182 @@
+#include "torch_ext/bridge/tensors.h"
+
+#include <ATen/FunctionalTensorWrapper.h>
+
+#include "torch_ext/bridge/devices.h"
+#include "torch_ext/bridge/types.h"
+#include "torch_ext/device/storage.h"
+
+namespace torch_mydev::bridge {
+namespace {
+
+namespace functional = at::functionalization::impl;
+
+class ForeignBuffer final : public mydev::Buffer {
+ public:
+  explicit ForeignBuffer(const c10::Storage& storage)
+      : Buffer(storage.data_ptr().get(), storage.nbytes(), storage.device().index()), storage_(storage) {
+    MarkExported();
+  }
+
+ private:
+  c10::Storage storage_;
+};
+
+bool IsWrapper(const at::Tensor& tensor) { return tensor.key_set().has(c10::DispatchKey::Functionalize); }
+
+at::Tensor Unwrap(const at::Tensor& wrapper) {
+  functional::sync(wrapper);
+  return functional::from_functional_tensor(wrapper);
+}
+
+std::string Whereabouts(const at::Tensor& tensor) {
+  return tensor.defined() ? "on " + tensor.device().str() : "undefined";
+}
+
+absl::Status CheckReplacement(const at::Tensor& target, const mydev::Tensor& contents) {
+  MYDEV_REQUIRE(GetDevice(target) == contents.device(), kInvalidArgument, "the new contents are on ",
+                ToAtenDevice(contents.device()).str(), ", but the tensor is ", Whereabouts(target),
+                ". Copy them to its device.");
+  MYDEV_REQUIRE(target.scalar_type() == ToScalarType(contents.dtype()), kInvalidArgument, "the new contents are ",
+                Name(contents.dtype()), ", but the tensor is ", c10::toString(target.scalar_type()), ". Convert them.");
+  return absl::OkStatus();
+}
+
+c10::Storage NewStorage(const mydev::BufferPtr& buffer) {
+  return {c10::Storage::use_byte_size_t(), buffer->size(), ToDataPtr(buffer), DeviceAllocator(), /*resizable=*/true};
+}
+
+void SetGeometry(c10::TensorImpl& impl, const mydev::Tensor& tensor) {
+  impl.set_sizes_and_strides(ToIntArrayRef(tensor.sizes()), ToIntArrayRef(tensor.strides()), tensor.offset());
+}
+
+}  // namespace
+
+bool IsMydevTensor(const at::Tensor& tensor) { return tensor.defined() && tensor.device().is_privateuseone(); }
+
+absl::StatusOr<mydev::Tensor> GetTensor(const at::Tensor& tensor) {
+  MYDEV_REQUIRE(IsMydevTensor(tensor), kInvalidArgument, "expected a tensor on mydev, but it is ", Whereabouts(tensor),
+                ". Move it with .to(\"mydev\").");
+  if (IsWrapper(tensor)) [[unlikely]]
+    return GetTensor(Unwrap(tensor));
+  MYDEV_REQUIRE(
+      tensor.layout() == at::kStrided && !tensor.is_nested() && tensor.has_storage() && !tensor._is_zerotensor(),
+      kInvalidArgument, "expected a strided tensor with memory of its own. Make it dense first.");
+  MYDEV_REQUIRE(!tensor.is_conj() && !tensor.is_neg(), kUnimplemented,
+                "the tensor is lazily conjugated or negated. Call .resolve_conj().resolve_neg() first.");
+  MYDEV_ASSIGN_OR_RETURN(const mydev::DType dtype, GetDType(tensor.scalar_type()));
+  mydev::Tensor result(GetBuffer(tensor.storage()), dtype, ToDimSpan(tensor.sizes()), ToDimSpan(tensor.strides()),
+                       tensor.storage_offset());
+  // A storage can shrink under its tensors, and a kernel that ran past its end would kill the context.
+  const int64_t extent = result.Extent();
+  MYDEV_REQUIRE(extent == 0 || (result.offset() + extent) * tensor.itemsize() <= tensor.storage().nbytes(),
+                kFailedPrecondition, "the tensor reaches past its storage of ", tensor.storage().nbytes(),
+                " bytes, which was freed or shrunk. Resize the storage first.");
+  return result;
+}
+
+std::optional<mydev::Tensor> TryGetTensor(const at::Tensor& tensor) {
+  if (!IsMydevTensor(tensor)) return std::nullopt;
+  absl::StatusOr<mydev::Tensor> result = GetTensor(tensor);
+  return result.ok() ? std::optional(*std::move(result)) : std::nullopt;
+}
+
+absl::StatusOr<std::vector<mydev::Tensor>> GetTensors(const at::ITensorListRef& tensors) {
+  std::vector<mydev::Tensor> results;
+  results.reserve(tensors.size());
+  for (const at::Tensor& tensor : tensors) {
+    MYDEV_ASSIGN_OR_RETURN(mydev::Tensor result, GetTensor(tensor), "the tensor at index ", results.size());
+    results.push_back(std::move(result));
+  }
+  return results;
+}
+
+absl::StatusOr<mydev::Tensor> GetInputTensor(const at::Tensor& tensor, std::string_view parameter) {
+  MYDEV_ASSIGN_OR_RETURN(mydev::Tensor result, GetTensor(tensor), "argument '", parameter, "'");
+  return result;
+}
+
+absl::StatusOr<mydev::Tensor> GetOrCreateTensor(const at::Tensor& tensor, int device) {
+  MYDEV_REQUIRE(tensor.defined(), kInvalidArgument, "expected a tensor, but it is undefined.");
+  if (GetDevice(tensor) == device && !tensor.is_conj() && !tensor.is_neg()) return GetTensor(tensor);
+  try {
+    return GetTensor(tensor.to(ToAtenDevice(device)).resolve_conj().resolve_neg());
+  } catch (const c10::OutOfMemoryError& error) {
+    return MYDEV_ERROR(kResourceExhausted, error.what_without_backtrace());
+  } catch (const c10::Error& error) {
+    return MYDEV_ERROR(kInvalidArgument, error.what_without_backtrace());
+  }
+}
+
+absl::StatusOr<std::optional<mydev::Tensor>> GetOrCreateTensor(const std::optional<at::Tensor>& tensor, int device) {
+  std::optional<mydev::Tensor> result;
+  if (tensor && tensor->defined()) {
+    MYDEV_ASSIGN_OR_RETURN(result, GetOrCreateTensor(*tensor, device));
+  }
+  return result;
+}
+
+absl::StatusOr<std::vector<mydev::Tensor>> GetOrCreateTensors(const at::ITensorListRef& tensors, int device) {
+  std::vector<mydev::Tensor> results;
+  results.reserve(tensors.size());
+  for (const at::Tensor& tensor : tensors) {
+    MYDEV_ASSIGN_OR_RETURN(mydev::Tensor result, GetOrCreateTensor(tensor, device), "the tensor at index ",
+                           results.size());
+    results.push_back(std::move(result));
+  }
+  return results;
+}
+
+at::Tensor ToAten(const mydev::Tensor& tensor) {
+  at::Tensor result = at::detail::make_tensor<c10::TensorImpl>(NewStorage(tensor.buffer()),
+                                                               c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
+                                                               c10::scalarTypeToTypeMeta(ToScalarType(tensor.dtype())));
+  SetGeometry(*result.unsafeGetTensorImpl(), tensor);
+  return result;
+}
+
+absl::Status ReplaceTensor(const at::Tensor& target, const mydev::Tensor& contents) {
+  MYDEV_RETURN_IF_ERROR(CheckReplacement(target, contents));
+  if (IsWrapper(target)) {
+    functional::replace_(target, ToAten(contents));
+    functional::commit_update(target);
+    functional::sync(target);
+    return absl::OkStatus();
+  }
+  c10::TensorImpl& impl = *target.unsafeGetTensorImpl();
+  MYDEV_REQUIRE(impl.allow_tensor_metadata_change(), kFailedPrecondition,
+                "the tensor came from .data or .detach(), so it cannot change. Pass the tensor it came from.");
+  // Within one buffer the storage stays, so that PyTorch still knows the tensor's aliases.
+  if (GetBuffer(target.storage()) != contents.buffer()) impl.set_storage_keep_dtype(NewStorage(contents.buffer()));
+  SetGeometry(impl, contents);
+  impl._set_conj(false);
+  impl._set_neg(false);
+  return absl::OkStatus();
+}
+
+absl::Status ReplaceTensors(at::TensorList targets, absl::Span<const mydev::Tensor> contents) {
+  MYDEV_REQUIRE(targets.size() == contents.size(), kInvalidArgument, "there are ", targets.size(), " tensors, but ",
+                contents.size(), " replacements. Pass one for each.");
+  for (size_t i = 0; i < targets.size(); ++i) {
+    MYDEV_RETURN_IF_ERROR(CheckReplacement(targets[i], contents[i]), "the tensor at index ", i);
+  }
+  for (size_t i = 0; i < targets.size(); ++i) MYDEV_RETURN_IF_ERROR(ReplaceTensor(targets[i], contents[i]));
+  return absl::OkStatus();
+}
+
+at::Tensor GetRootBase(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.is_view() ? GetRootBase(at::Tensor(tensor._base())) : tensor;
+}
+
+mydev::BufferPtr GetBuffer(const c10::Storage& storage) {
+  const mydev::BufferPtr* buffer = FindBuffer(storage.data_ptr());
+  return buffer ? *buffer : std::make_shared<ForeignBuffer>(storage);
+}
+
+void MarkWritten(const at::Tensor& tensor) {
+  if (!IsMydevTensor(tensor) || !tensor.has_storage()) return;
+  if (IsWrapper(tensor)) return MarkWritten(Unwrap(tensor));
+  if (const mydev::BufferPtr* buffer = FindBuffer(tensor.storage().data_ptr())) (*buffer)->MarkWritten();
+}
+
+}  // namespace torch_mydev::bridge

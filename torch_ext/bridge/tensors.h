@@ -1,0 +1,50 @@
+// ATen tensors as backend tensors, and back. Both sides share the memory, and either keeps it alive.
+// A functionalization wrapper is synced and stands for the tensor inside it.
+#pragma once
+
+#include <ATen/core/IListRef.h>
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "csrc/core/status.h"
+#include "csrc/core/tensor.h"
+
+namespace torch_mydev::bridge {
+
+bool IsMydevTensor(const at::Tensor& tensor);
+
+// The backend knows nothing of lazy conjugation and negation, so such tensors are refused: resolve them first.
+absl::StatusOr<mydev::Tensor> GetTensor(const at::Tensor& tensor);
+std::optional<mydev::Tensor> TryGetTensor(const at::Tensor& tensor);
+// The error names the index, or the parameter.
+absl::StatusOr<std::vector<mydev::Tensor>> GetTensors(const at::ITensorListRef& tensors);
+absl::StatusOr<mydev::Tensor> GetInputTensor(const at::Tensor& tensor, std::string_view parameter);
+
+// The tensor itself if it is on that device, else a copy there. Absent and undefined tensors stay absent.
+absl::StatusOr<mydev::Tensor> GetOrCreateTensor(const at::Tensor& tensor, int device);
+absl::StatusOr<std::optional<mydev::Tensor>> GetOrCreateTensor(const std::optional<at::Tensor>& tensor, int device);
+absl::StatusOr<std::vector<mydev::Tensor>> GetOrCreateTensors(const at::ITensorListRef& tensors, int device);
+
+at::Tensor ToAten(const mydev::Tensor& tensor);
+
+// Makes `target` view the memory of `contents`, with its sizes and strides. Their dtypes and devices must agree.
+absl::Status ReplaceTensor(const at::Tensor& target, const mydev::Tensor& contents);
+// Changes nothing unless every pair agrees.
+absl::Status ReplaceTensors(at::TensorList targets, absl::Span<const mydev::Tensor> contents);
+
+// The tensor that a chain of views starts from, or the tensor itself.
+at::Tensor GetRootBase(const at::Tensor& tensor);
+
+// The buffer of a mydev storage. Memory that is not ours (from_blob, DLPack) is wrapped, and counts as exported.
+mydev::BufferPtr GetBuffer(const c10::Storage& storage);
+
+// Raises the write epoch of the tensor's memory. Registered ops need not: it is done for what their schema writes.
+void MarkWritten(const at::Tensor& tensor);
+
+inline mydev::DimSpan ToDimSpan(at::IntArrayRef dims) { return {dims.data(), dims.size()}; }
+inline at::IntArrayRef ToIntArrayRef(mydev::DimSpan dims) { return {dims.data(), dims.size()}; }
+
+}  // namespace torch_mydev::bridge

@@ -1,0 +1,44 @@
+// On the host engine, device memory is host memory: tensors cross between mydev and the CPU without a copy.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/util/SmallVector.h>
+
+#include <utility>
+
+#include "torch_ext/host/cpu_allocator.h"
+
+namespace torch_mydev::host {
+
+// One visit to the CPU. While it lives, what this thread allocates on the CPU is memory of the device.
+class AliasScope {
+ public:
+  explicit AliasScope(int device) : device_(device), memory_(device) {}
+
+  // A CPU tensor over the same memory, which it keeps alive. Aliases of one storage share a storage too, so ATen's
+  // overlap checks hold. Tensors that are undefined or not on mydev are returned as they are.
+  at::Tensor Alias(const at::Tensor& tensor);
+
+  // A CPU result as a mydev tensor. It is copied only if its memory is not the device's.
+  // Pass the only reference: then the tensor is converted in place.
+  at::Tensor Adopt(at::Tensor result);
+
+  // Gives `tensor` whatever sizes and memory an op gave its alias, as out= may.
+  void WriteBack(const at::Tensor& tensor, const at::Tensor& alias);
+
+ private:
+  c10::Storage AliasStorage(const c10::Storage& storage);
+  c10::Storage AdoptStorage(const c10::Storage& storage);
+  c10::DataPtr AdoptMemory(const c10::Storage& storage) const;
+
+  struct StoragePair {
+    c10::Storage device;
+    c10::Storage cpu;
+  };
+
+  int device_;
+  DeviceMemoryScope memory_;
+  c10::SmallVector<StoragePair, 6> storages_;
+};
+
+}  // namespace torch_mydev::host

@@ -1,0 +1,136 @@
+#include "torch_ext/ops/cpu_road.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <torch/library.h>
+
+#include <numeric>
+#include <vector>
+
+#include "torch_ext/bridge/devices.h"
+#include "torch_ext/bridge/errors.h"
+#include "torch_ext/bridge/tensors.h"
+#include "torch_ext/bridge/transfer.h"
+#include "torch_ext/device/generator.h"
+#include "torch_ext/host/alias.h"
+#include "torch_ext/ops/fallback_log.h"
+
+namespace torch_mydev {
+namespace {
+
+// Replaces each tensor in `value`. A list is copied first, since it may be the caller's own.
+template <class Convert>
+void ConvertTensors(c10::IValue& value, const Convert& convert) {
+  if (value.isTensor()) {
+    value = convert(std::move(value).toTensor());
+  } else if (value.isTensorList() || value.isOptionalTensorList()) {
+    const c10::List<c10::IValue> list = value.toList().copy();
+    for (size_t i = 0; i < list.size(); ++i) {
+      if (list.get(i).isTensor()) list.set(i, convert(list.get(i).toTensor()));
+    }
+    value = list;
+  }
+}
+
+bool IsGenerator(const c10::Argument& argument) {
+  const auto* optional = argument.type()->castRaw<c10::OptionalType>();
+  return optional && optional->getElementType()->kind() == c10::TypeKind::GeneratorType;
+}
+
+// The written operands of one call, each beside the CPU tensor that stands in for it.
+struct Written {
+  c10::SmallVector<at::Tensor, 2> originals;
+  c10::SmallVector<at::Tensor, 2> stand_ins;
+};
+
+template <class Crossing>
+void Cross(Crossing& crossing, const OpFacts& facts, torch::jit::Stack& stack) {
+  const c10::FunctionSchema& schema = facts.op.schema();
+  const size_t first = stack.size() - schema.arguments().size();
+  Written written;
+  c10::DispatchKeySet keys(c10::DispatchKey::CPU);
+  for (size_t i = 0; first + i < stack.size(); ++i) {
+    c10::IValue& value = stack[first + i];
+    if (value.isDevice() && value.toDevice().is_privateuseone()) {
+      value = c10::Device(c10::kCPU);
+    } else if ((value.isNone() || value.isGenerator()) && IsGenerator(schema.arguments()[i])) {
+      value = DeriveCpuGenerator(value.toOptional<at::Generator>());
+    }
+    ConvertTensors(value, [&](at::Tensor tensor) {
+      if (!bridge::IsMydevTensor(tensor)) return tensor;
+      // An operand that is also written must stay one tensor: in-place ops allow that, but not other overlaps.
+      for (size_t j = 0; j < written.originals.size(); ++j) {
+        if (written.originals[j].is_same(tensor)) return written.stand_ins[j];
+      }
+      at::Tensor stand_in = crossing.ToCpu(tensor);
+      if (stand_in.is_sparse()) keys = keys.add(c10::DispatchKey::SparseCPU);
+      if (facts.writes(i)) {
+        written.originals.push_back(std::move(tensor));
+        written.stand_ins.push_back(stand_in);
+      }
+      return stand_in;
+    });
+  }
+
+  facts.op.redispatchBoxed(keys, &stack);
+
+  crossing.WriteBack(written);
+  for (size_t i = first; i < stack.size(); ++i) {
+    ConvertTensors(stack[i], [&](at::Tensor result) {
+      for (size_t j = 0; j < written.originals.size(); ++j) {
+        if (written.stand_ins[j].is_same(result)) return written.originals[j];
+      }
+      return crossing.FromCpu(std::move(result));
+    });
+  }
+}
+
+struct ByAlias {
+  host::AliasScope scope;
+
+  at::Tensor ToCpu(const at::Tensor& tensor) { return scope.Alias(tensor); }
+  at::Tensor FromCpu(at::Tensor result) { return scope.Adopt(std::move(result)); }
+  void WriteBack(const Written& written) {
+    for (size_t i = 0; i < written.originals.size(); ++i) scope.WriteBack(written.originals[i], written.stand_ins[i]);
+  }
+};
+
+struct ByCopy {
+  int device;
+
+  static at::Tensor ToCpu(const at::Tensor& tensor) { return bridge::ToCpu(at::TensorList(tensor)).front(); }
+  at::Tensor FromCpu(const at::Tensor& result) const {
+    return result.defined() ? result.to(bridge::ToAtenDevice(device)) : result;
+  }
+  static void WriteBack(const Written& written) {
+    std::vector<size_t> all(written.originals.size());
+    std::iota(all.begin(), all.end(), 0);
+    Check(bridge::UpdateTensors(written.originals, written.stand_ins, all));
+  }
+};
+
+}  // namespace
+
+void RunOnCpu(const OpFacts& facts, int device, std::string_view reason, torch::jit::Stack& stack) {
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  if (mydev::GetEngine().traits().host_memory) {
+    ByAlias crossing{host::AliasScope(device)};
+    Cross(crossing, facts, stack);
+    return;
+  }
+  CheckFallbackAllowed(facts, reason);
+  ByCopy crossing{device};
+  Cross(crossing, facts, stack);
+  RecordFallback(facts, reason);
+}
+
+void CpuRoadKernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const OpFacts facts(op);
+  const OpScope scope(facts, torch::jit::last(*stack, op.schema().arguments().size()));
+  RunOnCpu(facts, scope.device(), "", *stack);
+}
+
+TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<&CpuRoadKernel>());
+}
+
+}  // namespace torch_mydev
