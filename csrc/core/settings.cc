@@ -29,6 +29,13 @@ absl::StatusOr<T> ReadChoice(const char* name, std::initializer_list<std::pair<s
   return MYDEV_ERROR(kInvalidArgument, name, " is '", value, "'. Set it to one of: ", names, ".");
 }
 
+absl::StatusOr<std::optional<size_t>> ReadByteSize(const char* name) {
+  const std::string value = Environment(name);
+  if (value.empty()) return std::optional<size_t>();
+  MYDEV_ASSIGN_OR_RETURN(const size_t bytes, ParseByteSize(value), name);
+  return std::optional(bytes);
+}
+
 std::string CacheDir() {
   if (std::string chosen = Environment("MYDEV_CACHE_DIR"); !chosen.empty()) {
     return chosen.starts_with("~/") ? Environment("HOME") + chosen.substr(1) : chosen;
@@ -75,9 +82,8 @@ absl::StatusOr<Settings> ReadSettings() {
                   kInvalidArgument, "MYDEV_DEVICE_COUNT is '", count, "'. Set it to a whole number from 1 to ",
                   kMaxDevices, ".");
   }
-  if (const std::string limit = Environment("MYDEV_MEMORY_LIMIT"); !limit.empty()) {
-    MYDEV_ASSIGN_OR_RETURN(settings.memory_limit, ParseByteSize(limit), "MYDEV_MEMORY_LIMIT");
-  }
+  MYDEV_ASSIGN_OR_RETURN(settings.memory_limit, ReadByteSize("MYDEV_MEMORY_LIMIT"));
+  MYDEV_ASSIGN_OR_RETURN(settings.packed_weights_limit, ReadByteSize("MYDEV_PACKED_WEIGHTS_LIMIT"));
   settings.cache_dir = CacheDir();
   return settings;
 }
