@@ -1,0 +1,14 @@
+# libmydev_sim.so: the CUDA driver API over a PTX interpreter. It needs cuda.h and the standard library, nothing else.
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE sim_sources CONFIGURE_DEPENDS *.cc)
+add_library(mydev_sim SHARED ${sim_sources})
+cmake_path(SET repository_root NORMALIZE "${CMAKE_CURRENT_SOURCE_DIR}/../..")
+target_include_directories(mydev_sim PUBLIC "$<BUILD_INTERFACE:${repository_root}>")
+target_compile_features(mydev_sim PUBLIC cxx_std_20)
+target_link_libraries(mydev_sim PUBLIC mydev_cuda_headers PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(mydev_sim PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+# Registers are untyped bytes, and PTX says exactly which operations are fused.
+target_compile_options(mydev_sim PRIVATE -O3 -fno-strict-aliasing -fno-math-errno -fno-trapping-math -ffp-contract=off)
+# Keeps our own calls and cuGetProcAddress away from a real driver in the same process.
+target_link_options(mydev_sim PRIVATE LINKER:-Bsymbolic)

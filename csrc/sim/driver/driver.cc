@@ -1,0 +1,143 @@
+// Start-up, the lock, and the simulator's own exports.
+#include "csrc/sim/driver/driver.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <mutex>
+
+#include "csrc/sim/mydev_sim.h"
+
+namespace mydev::sim {
+namespace {
+
+constexpr int kMaxDevices = 64;
+
+// Never destroyed, since other libraries' static destructors and threads may still call the driver.
+std::mutex& TheLock() {
+  static auto& lock = *new std::mutex;
+  return lock;
+}
+
+std::optional<int> configured_device_count;
+std::atomic<bool> in_forked_child = false;
+thread_local bool in_host_function = false;
+thread_local std::array<char, 2048> last_error{};
+
+CUresult Report(CUresult code, std::string_view details) {
+  last_error[details.copy(last_error.data(), last_error.size() - 1)] = '\0';
+  return code;
+}
+
+CUresult Locked(const std::function<void()>& body, bool needs_init) {
+  if (in_forked_child)
+    return Report(CUDA_ERROR_NOT_INITIALIZED, "the driver cannot be used in a child forked after cuInit");
+  if (in_host_function) return Report(CUDA_ERROR_NOT_PERMITTED, "a host function may not call the driver");
+  try {
+    const std::lock_guard lock(TheLock());
+    if (needs_init && TheDriver().contexts.empty())
+      return Report(CUDA_ERROR_NOT_INITIALIZED, "cuInit has not succeeded");
+    body();
+    return CUDA_SUCCESS;
+  } catch (const Error& error) {
+    return Report(error.code(), error.what());
+  } catch (const std::bad_alloc&) {
+    return Report(CUDA_ERROR_OUT_OF_MEMORY, "the host is out of memory");
+  } catch (const std::exception& error) {
+    return Report(CUDA_ERROR_UNKNOWN, error.what());
+  } catch (...) {
+    return Report(CUDA_ERROR_UNKNOWN, "a host function threw an exception");
+  }
+}
+
+int ReadSetting(const char* name, int fallback, int lowest, int highest) {
+  const char* const given = std::getenv(name);
+  const std::string_view text = given == nullptr ? "" : given;
+  if (text.empty()) return fallback;
+  int value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || value < lowest || value > highest) {
+    Fail(CUDA_ERROR_INVALID_VALUE, name, " is '", text, "'; set it to a number from ", lowest, " to ", highest);
+  }
+  return value;
+}
+
+void Initialize() {
+  Driver& driver = TheDriver();
+  if (!driver.contexts.empty()) return;
+  driver.architecture = ReadSetting("MYDEV_SIM_ARCH", 80, 75, 129);
+  const int count =
+      configured_device_count ? *configured_device_count : ReadSetting("MYDEV_DEVICE_COUNT", 1, 1, kMaxDevices);
+  if (count < 1 || count > kMaxDevices)
+    Fail(CUDA_ERROR_INVALID_VALUE, "the device count is ", count, "; it must be from 1 to ", kMaxDevices);
+  if (!configured_device_count) driver.strict = ReadSetting("MYDEV_SIM_STRICT", 0, 0, 1) == 1;
+  driver.contexts.resize(count);
+  for (int device = 0; device < count; ++device) {
+    Context& context = driver.contexts[device];
+    context.legacy_stream = std::make_shared<Stream>();
+    context.device = context.legacy_stream->device = device;
+    context.legacy_stream->is_legacy = true;
+  }
+  pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
+}
+
+}  // namespace
+
+Driver& TheDriver() {
+  static Driver& driver = *new Driver;
+  return driver;
+}
+
+CUresult Enter(const std::function<void()>& body) { return Locked(body, true); }
+
+void RunHostFunction(CUhostFn function, void* data) {
+  struct Flag {
+    Flag() { in_host_function = true; }
+    ~Flag() { in_host_function = false; }
+  } const flag;
+  function(data);
+}
+
+extern "C" {
+#pragma GCC visibility push(default)
+
+CUresult cuInit(unsigned flags) {
+  return Locked(
+      [&] {
+        Expect(flags == 0, "cuInit takes no flags");
+        Initialize();
+      },
+      false);
+}
+
+CUresult cuDriverGetVersion(int* version) {
+  return Locked([&] { Out(version) = kDriverVersion; }, false);
+}
+
+void mydevSimConfigure(int device_count, int strict) {
+  Locked(
+      [&] {
+        RunAllWork(std::nullopt);
+        configured_device_count = device_count;
+        TheDriver().strict = strict != 0;
+      },
+      false);
+}
+
+const char* mydevSimLastError() { return last_error.data(); }
+
+int mydevSimCounter(int index, const char** name, unsigned long long* value) {
+  if (index < 0 || index >= kCounterCount) return 0;
+  const CUresult result = Locked(
+      [&] {
+        if (name != nullptr) *name = kCounterNames[index];
+        if (value != nullptr) *value = TheDriver().counters[index];
+      },
+      false);
+  return result == CUDA_SUCCESS ? 1 : 0;
+}
+
+#pragma GCC visibility pop
+}  // extern "C"
+}  // namespace mydev::sim

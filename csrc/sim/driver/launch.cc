@@ -1,0 +1,152 @@
+// Function attributes, and launches with their limits.
+#include "csrc/sim/exec/launch.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "csrc/sim/driver/driver.h"
+
+namespace mydev::sim {
+namespace {
+
+void CheckLimits(const Launch& launch, const LoadedKernel& loaded) {
+  const Kernel& kernel = loaded.kernel;
+  const auto refuse = [&](const auto&... pieces) {
+    Fail(CUDA_ERROR_INVALID_VALUE, "cannot launch ", kernel.name, ": ", pieces...);
+  };
+  for (size_t axis = 0; axis < 3; ++axis) {
+    const std::string_view name = std::string_view("xyz").substr(axis, 1);
+    if (launch.grid[axis] - 1 >= kMaxGrid[axis])
+      refuse("grid.", name, " is ", launch.grid[axis], ", not from 1 to ", kMaxGrid[axis]);
+    if (launch.block[axis] - 1 >= kMaxBlock[axis])
+      refuse("block.", name, " is ", launch.block[axis], ", not from 1 to ", kMaxBlock[axis]);
+    if (!kernel.required_threads.empty() && launch.block[axis] != kernel.required_threads[axis]) {
+      refuse("block.", name, " is ", launch.block[axis], ", but the kernel requires ", kernel.required_threads[axis]);
+    }
+  }
+  if (Volume(launch.block) > kernel.max_threads)
+    refuse("a block has ", Volume(launch.block), " threads, over the limit of ", kernel.max_threads);
+  if (launch.dynamic_shared_bytes > loaded.max_dynamic_shared_bytes) {
+    refuse(launch.dynamic_shared_bytes, " bytes of dynamic shared memory are over its limit of ",
+           loaded.max_dynamic_shared_bytes, "; raise CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES");
+  }
+}
+
+std::vector<char> ParametersFromBuffer(const Kernel& kernel, void** extra) {
+  const char* buffer = nullptr;
+  const size_t* size = nullptr;
+  for (; *extra != CU_LAUNCH_PARAM_END; extra += 2) {
+    Expect(*extra == CU_LAUNCH_PARAM_BUFFER_POINTER || *extra == CU_LAUNCH_PARAM_BUFFER_SIZE, "unknown key in `extra`");
+    if (*extra == CU_LAUNCH_PARAM_BUFFER_POINTER) buffer = static_cast<const char*>(extra[1]);
+    if (*extra == CU_LAUNCH_PARAM_BUFFER_SIZE) size = static_cast<const size_t*>(extra[1]);
+  }
+  Expect(size != nullptr && (buffer != nullptr || *size == 0), "`extra` needs a buffer and its size");
+  if (*size != kernel.parameter_bytes) {
+    Fail(*size > kernel.parameter_bytes ? CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES : CUDA_ERROR_INVALID_VALUE, kernel.name,
+         " takes ", kernel.parameter_bytes, " bytes of parameters, but got ", *size);
+  }
+  return {buffer, buffer + *size};
+}
+
+std::vector<char> ParametersFromPointers(const Kernel& kernel, void** pointers) {
+  std::vector<char> bytes(kernel.parameter_bytes);
+  for (size_t i = 0; i < kernel.parameters.size(); ++i) {
+    if (pointers == nullptr || pointers[i] == nullptr)
+      Fail(CUDA_ERROR_INVALID_VALUE, "parameter ", i, " of ", kernel.name, " is missing");
+    std::copy_n(static_cast<const char*>(pointers[i]), kernel.parameters[i].bytes,
+                bytes.begin() + kernel.parameters[i].offset);
+  }
+  return bytes;
+}
+
+int Attribute(const LoadedKernel& loaded, CUfunction_attribute attribute) {
+  const Kernel& kernel = loaded.kernel;
+  switch (attribute) {
+    case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+      return kernel.max_threads;
+    case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES:
+      return kernel.static_shared_bytes;
+    case CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES:
+      return kernel.local_bytes;
+    case CU_FUNC_ATTRIBUTE_PTX_VERSION:
+      return kernel.target;
+    case CU_FUNC_ATTRIBUTE_BINARY_VERSION:
+      return TheDriver().architecture;
+    case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
+      return loaded.max_dynamic_shared_bytes;
+    case CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
+      return loaded.shared_carveout;
+    default:
+      Expect(attribute >= 0 && attribute < CU_FUNC_ATTRIBUTE_MAX, "there is no such function attribute");
+      return 0;
+  }
+}
+
+}  // namespace
+
+extern "C" {
+#pragma GCC visibility push(default)
+
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
+  return Api([&] { Out(value) = Attribute(*TheDriver().functions.Get(function), attribute); });
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  return Api([&] {
+    LoadedKernel& loaded = *TheDriver().functions.Get(function);
+    if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT) {
+      Expect(value >= -1 && value <= 100, "the carve-out must be a percentage or -1");
+      loaded.shared_carveout = value;
+      return;
+    }
+    Expect(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "this function attribute cannot be set");
+    if (value < 0 || int64_t{value} + loaded.kernel.static_shared_bytes > MaxSharedBytesPerBlock()) {
+      Fail(CUDA_ERROR_INVALID_VALUE, value, " dynamic and ", loaded.kernel.static_shared_bytes,
+           " static bytes of shared memory do not fit the card's ", MaxSharedBytesPerBlock());
+    }
+    loaded.max_dynamic_shared_bytes = value;
+  });
+}
+
+CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t* offset, size_t* size) {
+  return Api([&] {
+    const auto& parameters = TheDriver().functions.Get(function)->kernel.parameters;
+    Expect(index < parameters.size(), "the kernel has no such parameter");
+    Out(offset) = parameters[index].offset;
+    if (size != nullptr) *size = parameters[index].bytes;
+  });
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream handle, void** parameters,
+                        void** extra) {
+  return Api([&] {
+    const int device = CurrentContext().device;
+    Stream& stream = StreamOf(handle);
+    const std::shared_ptr<LoadedKernel>& loaded = TheDriver().functions.Get(function);
+    const Kernel& kernel = loaded->kernel;
+    if (loaded->device != device || stream.device != device) {
+      Fail(CUDA_ERROR_INVALID_HANDLE, kernel.name, " was loaded on device ", loaded->device,
+           " and the stream is on device ", stream.device, ", but the current context is device ", device);
+    }
+    Expect(parameters == nullptr || extra == nullptr,
+           "pass the parameters in `kernelParams` or in `extra`, not in both");
+    Launch launch{&kernel,
+                  {grid_x, grid_y, grid_z},
+                  {block_x, block_y, block_z},
+                  shared_bytes,
+                  extra != nullptr ? ParametersFromBuffer(kernel, extra) : ParametersFromPointers(kernel, parameters)};
+    CheckLimits(launch, *loaded);
+    Submit(stream, [loaded, launch = std::move(launch)] {
+      if (loaded->unloaded)
+        Fail(CUDA_ERROR_LAUNCH_FAILED, "a graph runs ", loaded->kernel.name, ", whose module has been unloaded");
+      const uint64_t reachable = ContextOf(loaded->device).peers | uint64_t{1} << loaded->device;
+      RunGrid(launch, {&TheDriver().memory, reachable, kMultiprocessors}, TheDriver().counters);
+    });
+    if (!stream.capture) ++TheDriver().counters[kLaunches];
+  });
+}
+
+#pragma GCC visibility pop
+}  // extern "C"
+}  // namespace mydev::sim

@@ -1,0 +1,36 @@
+// Runs a kernel's grid.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "csrc/sim/counters.h"
+#include "csrc/sim/exec/address_space.h"
+#include "csrc/sim/exec/kernel.h"
+
+namespace mydev::sim {
+
+using Dim3 = std::array<uint32_t, 3>;
+
+inline uint64_t Volume(const Dim3& extents) { return uint64_t{extents[0]} * extents[1] * extents[2]; }
+
+struct Launch {
+  const Kernel* kernel = nullptr;
+  Dim3 grid{};
+  Dim3 block{};
+  uint32_t dynamic_shared_bytes = 0;
+  std::vector<char> parameters;
+};
+
+// What a kernel can see of the machine.
+struct Environment {
+  const AddressSpace* memory = nullptr;
+  uint64_t reachable_devices = 0;  // One bit each: its own and its peers.
+  uint32_t multiprocessors = 0;
+};
+
+// Throws the first fault of any thread. One call at a time.
+void RunGrid(const Launch& launch, const Environment& environment, Counters& counters);
+
+}  // namespace mydev::sim

@@ -1,0 +1,268 @@
+#include "csrc/sim/isa/address.h"
+
+#include <algorithm>
+
+namespace mydev::sim {
+namespace {
+
+constexpr uint32_t kSectorBytes = 32;
+constexpr uint32_t kBanks = 32;
+constexpr uint32_t kBankBytes = 4;
+
+bool Holds(const Window& window, uint64_t address, uint32_t bytes) {
+  return bytes <= window.size && address - window.base <= window.size - bytes;
+}
+
+Window GlobalWindow(const Block& block, uint64_t address, bool writes) {
+  const Allocation* const found = block.environment.memory->Find(address);
+  if (found == nullptr || (writes && found->kind == Allocation::kConstVariable)) return {};
+  if (!found->on_host() && (block.environment.reachable_devices >> found->device & 1) == 0) return {};
+  return {found->base, found->size, found->host, 0,
+          found->kind == Allocation::kConstVariable ? Space::kConst : Space::kGlobal};
+}
+
+// The window that `address` would lie in; an empty one if there is none.
+[[gnu::noinline]] Window FindWindow(const Warp& warp, uint64_t address, Access access) {
+  const Block& block = *warp.block;
+  Space space = access.space;
+  uint64_t base = 0;
+  if (space == Space::kGeneric && address - kSharedWindow < 3 * kWindowBytes) {
+    base = address / kWindowBytes * kWindowBytes;
+    space = std::array{Space::kShared, Space::kLocal, Space::kParam}[(base - kSharedWindow) / kWindowBytes];
+  }
+  const std::vector<char>& parameters = block.launch->parameters;
+  switch (space) {
+    case Space::kShared:
+      return {base, block.shared.size, block.shared.host, 0, space};
+    case Space::kLocal:
+      return {base, block.kernel->local_bytes, warp.local, block.kernel->local_bytes, space};
+    case Space::kParam:
+      return {base, access.writes ? 0 : parameters.size(), const_cast<char*>(parameters.data()), 0, space};
+    default:
+      return GlobalWindow(block, address, access.writes);
+  }
+}
+
+void CountBytes(Block& block, const Window& window, Access access, uint64_t bytes) {
+  if (window.space != Space::kGlobal) return;
+  if (access.reads) block.counters[kGlobalBytesRead] += bytes;
+  if (access.writes) block.counters[kGlobalBytesWritten] += bytes;
+}
+
+std::string DescribeMiss(const Block& block, const Window& window, uint64_t address) {
+  if (window.space == Space::kShared) return Concat("the block has ", window.size, " bytes of shared memory");
+  if (window.space == Space::kLocal) return Concat("the thread has ", window.size, " bytes of local memory");
+  if (window.space == Space::kParam)
+    return Concat("the kernel has ", block.launch->parameters.size(), " bytes of read-only parameters");
+  const Allocation* const found = block.environment.memory->Find(address);
+  std::string_view reason;
+  if (found != nullptr && window.size == 0)
+    reason = found->kind == Allocation::kConstVariable ? ", which is constant" : ", with no peer access";
+  return Concat(block.environment.memory->DescribeNearest(address), reason);
+}
+
+template <class T>
+[[gnu::noinline]] void ResolveOneByOne(Warp& warp, const Step& step) {
+  const Access access = AccessOf(step);
+  Block::Addresses& out = warp.block->addresses[access.table];
+  out.host.fill(reinterpret_cast<char*>(warp.block->scratch.data()));
+  out.contiguous = false;
+  for (const int lane : LanesOf(warp.active)) {
+    out.host[lane] = Translate(warp, step, lane, static_cast<T>(warp.At<T>(step.slots[0])[lane] + step.immediate),
+                               step.bytes, access);
+  }
+}
+
+// The usual case is that all lanes are aligned and within one window, which a few vector operations can check.
+template <class T>
+void Resolve(Warp& warp, const Step& step) {
+  Block& block = *warp.block;
+  const Access access = AccessOf(step);
+  const LaneMask active = warp.active;
+  const T* const addresses = warp.At<T>(step.slots[0]);
+  const auto immediate = static_cast<T>(step.immediate);
+  const T first = addresses[*LanesOf(active)] + immediate;
+  const T bytes = step.bytes;
+
+  Window found;
+  const Window* window = &found;
+  if (access.space == Space::kShared) {
+    window = &block.shared;
+  } else if (access.space == Space::kGlobal) {
+    Window& recent =
+        block.recent_windows[reinterpret_cast<uintptr_t>(&step) / sizeof(Step) % block.recent_windows.size()];
+    if (!Holds(recent, first, bytes) || recent.space == Space::kConst) recent = FindWindow(warp, first, access);
+    window = &recent;
+  } else {
+    found = FindWindow(warp, first, access);
+  }
+  if (!Holds(*window, first, bytes) || (sizeof(T) == 4 && window->base != 0)) return ResolveOneByOne<T>(warp, step);
+
+  const auto base = static_cast<T>(window->base);
+  const auto last_offset = static_cast<T>(window->size - bytes);
+  const auto host = reinterpret_cast<uintptr_t>(window->host);
+  Block::Addresses& out = block.addresses[access.table];
+  auto* const hosts = reinterpret_cast<uintptr_t*>(out.host.data());
+  T wrong = 0;
+  T scattered = 0;
+  T expected = first;
+#pragma GCC ivdep
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const T given = addresses[lane] + immediate;
+    const T address = (active & kLaneBits[lane]) != 0 ? given : first;
+    const T offset = address - base;
+    wrong |= (address & (bytes - 1)) | (offset > last_offset ? 1 : 0);
+    scattered |= address ^ expected;
+    expected += bytes;
+    hosts[lane] = host + offset;
+  }
+  if (wrong != 0) return ResolveOneByOne<T>(warp, step);
+  out.contiguous = scattered == 0 && window->lane_stride == 0;
+  if (const uint64_t stride = window->lane_stride; stride != 0) {
+    for (int lane = 0; lane < kLanes; ++lane) hosts[lane] += lane * stride;
+  }
+  CountBytes(block, *window, access, std::popcount(active) * bytes);
+}
+
+uint64_t SharedOffset(const Block& block, const char* host) {
+  return reinterpret_cast<uintptr_t>(host) - reinterpret_cast<uintptr_t>(block.shared.host);
+}
+
+// Shared memory serves 128 bytes at a time: a warp of 4-byte accesses, half a warp of 8 and a quarter of 16. Each such
+// phase replays once for every further distinct word in its busiest bank.
+uint64_t CountBankConflicts(const PerLane<uint32_t>& offsets, LaneMask lanes, uint32_t bytes) {
+  const uint32_t unit = std::max(bytes, kBankBytes);
+  const uint32_t lanes_per_phase = kBanks * kBankBytes / unit;
+  uint64_t conflicts = 0;
+  for (uint32_t first = 0; first < kLanes; first += lanes_per_phase) {
+    PerLane<LaneMask> in_bank{};
+    int busiest = 1;
+    for (const int lane : LanesOf(lanes & (kAllLanes >> (kLanes - lanes_per_phase) << first))) {
+      LaneMask& others = in_bank[offsets[lane] / unit % lanes_per_phase];
+      bool is_new = true;
+      for (const int other : LanesOf(others)) is_new = is_new && offsets[other] / unit != offsets[lane] / unit;
+      if (is_new) others |= LaneBit(lane);
+      busiest = std::max(busiest, std::popcount(others));
+    }
+    conflicts += busiest - 1;
+  }
+  return conflicts;
+}
+
+// Strict mode only.
+template <class T>
+void CountTransactions(Warp& warp, const Step& step) {
+  Block& block = *warp.block;
+  const Access access = AccessOf(step);
+  PerLane<uint32_t> shared_offsets;
+  LaneMask shared_lanes = 0;
+  PerLane<uint64_t> sectors;
+  int sector_count = 0;
+  for (const int lane : LanesOf(warp.active)) {
+    const uint64_t address = static_cast<T>(warp.At<T>(step.slots[0])[lane] + step.immediate);
+    if (const uint64_t offset = SharedOffset(block, block.addresses[access.table].host[lane]);
+        offset < block.shared.size) {
+      shared_offsets[lane] = offset;
+      shared_lanes |= LaneBit(lane);
+    } else if (address - kLocalWindow >= 2 * kWindowBytes) {
+      const uint64_t sector = address / kSectorBytes;
+      if (std::find(std::make_reverse_iterator(sectors.begin() + sector_count), sectors.rend(), sector) ==
+          sectors.rend())
+        sectors[sector_count++] = sector;
+    }
+  }
+  if (shared_lanes != 0)
+    block.counters[kSharedBankConflicts] += CountBankConflicts(shared_offsets, shared_lanes, step.bytes);
+  if (access.reads) block.counters[kGlobalSectorsRead] += sector_count;
+  if (access.writes) block.counters[kGlobalSectorsWritten] += sector_count;
+}
+
+void WatchLanes(Warp& warp, const Step& step) {
+  for (const int lane : LanesOf(warp.active)) {
+    Watch(warp, step, lane, warp.block->addresses[0].host[lane], static_cast<RaceDetector::Access>(step.immediate));
+  }
+}
+
+}  // namespace
+
+bool TakeOrdering(Decoder& d) {
+  d.Take("weak");
+  d.Take("mmio");
+  if (d.TakeOneOf({"cluster", "cta", "gpu", "sys"}) == 0) d.RequireTarget(90);
+  return d.TakeOneOf({"volatile", "relaxed", "acquire", "release", "acq_rel", "sc"}) >= 0;
+}
+
+void TakeCacheHints(Decoder& d) {
+  d.TakeOneOf({"ca", "cg", "cs", "lu", "cv", "wb", "wt"});
+  d.TakeOneOf({"L1::evict_normal", "L1::evict_unchanged", "L1::evict_first", "L1::evict_last", "L1::no_allocate"});
+  if (d.TakeOneOf({"L2::256B", "L2::128B", "L2::64B"}) == 0) d.RequireTarget(80);
+  if (d.Take("L2::cache_hint")) d.RequireTarget(80);
+}
+
+Address ReadAddress(Decoder& d, const Operand& operand, Space space) {
+  if (operand.form != Operand::kAddress) d.Reject("expected an [address]");
+  if (operand.name.empty()) return {d.Constant(0, Width::k64), operand.bits, space};
+  const Symbol& symbol = d.Find(operand.name);
+  // The parameters of called functions live in local memory.
+  if (space == Space::kParam && (d.in_called_function() || symbol.space == Space::kLocal)) space = Space::kLocal;
+  if (symbol.kind == Symbol::kRegister && symbol.value.width != Width::kPredicate) {
+    const bool is_narrowed = space == Space::kShared && symbol.value.width == Width::k64;
+    return {is_narrowed ? d.Resize(symbol.value, kU32, Width::k32) : symbol.value, operand.bits, space};
+  }
+  if (space != Space::kGeneric && space != symbol.space) d.Reject("'", operand.name, "' is in another state space");
+  return {d.AddressOf(symbol, symbol.space == Space::kShared ? Width::k32 : Width::k64), operand.bits, symbol.space};
+}
+
+Step& EmitAccess(Decoder& d, Handler handler, std::span<const Value> results, std::span<const Value> inputs, int bytes,
+                 Access access) {
+  Step& step = d.Emit(handler, results, inputs);
+  step.bytes = bytes;
+  step.mode = std::bit_cast<uint8_t>(access);
+  return step;
+}
+
+bool IsWatched(Decoder& d, Access access) {
+  return d.kernel().strict && (access.space == Space::kShared || access.space == Space::kGeneric);
+}
+
+void EmitWatch(Decoder& d, int bytes, Access access, RaceDetector::Access kind) {
+  if (IsWatched(d, access)) EmitAccess(d, WatchLanes, {}, {}, bytes, access).immediate = static_cast<uint64_t>(kind);
+}
+
+Access EmitResolve(Decoder& d, const Address& address, int bytes, Access access) {
+  d.Require(bytes >= 1 && bytes <= 16);
+  access.space = address.space;
+  const bool wide = address.base.width == Width::k64;
+  const auto emit = [&](Handler handler) {
+    EmitAccess(d, handler, {}, {&address.base, 1}, bytes, access).immediate = address.offset;
+  };
+  emit(wide ? Vectorized<Resolve<uint64_t>>() : Vectorized<Resolve<uint32_t>>());
+  if (IsWatched(d, access))
+    d.kernel().smallest_shared_access = std::min<uint32_t>(d.kernel().smallest_shared_access, bytes);
+  if (IsWatched(d, access) || (d.kernel().strict && access.space == Space::kGlobal)) {
+    emit(wide ? CountTransactions<uint64_t> : CountTransactions<uint32_t>);
+  }
+  return access;
+}
+
+char* Translate(Warp& warp, const Step& step, int lane, uint64_t address, uint32_t bytes, Access access) {
+  const Window window = FindWindow(warp, address, access);
+  const auto describe = [&] {
+    return Concat(access.writes ? "write" : "read", " of ", bytes, " bytes at ", Hex(address));
+  };
+  if (address % step.bytes != 0) Fault(warp, step, lane, CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned " + describe());
+  if (!Holds(window, address, bytes)) {
+    Fault(warp, step, lane, CUDA_ERROR_ILLEGAL_ADDRESS,
+          Concat("out-of-bounds ", describe(), " (", DescribeMiss(*warp.block, window, address), ")"));
+  }
+  CountBytes(*warp.block, window, access, bytes);
+  return window.host + (address - window.base) + uint64_t{window.lane_stride} * lane;
+}
+
+void Watch(Warp& warp, const Step& step, int lane, const char* host, RaceDetector::Access access) {
+  Block& block = *warp.block;
+  const uint64_t offset = SharedOffset(block, host);
+  if (offset < block.shared.size) block.races.Check(warp, step, lane, offset, step.bytes, access);
+}
+
+}  // namespace mydev::sim

@@ -1,0 +1,136 @@
+// The decoder's access to the current instruction's modifiers and operands.
+#include <algorithm>
+
+#include "csrc/sim/isa/decoder.h"
+
+namespace mydev::sim {
+
+bool Decoder::Take(std::string_view modifier) {
+  const auto found = std::ranges::find(modifiers_, modifier);
+  if (found == modifiers_.end()) return false;
+  modifiers_.erase(found);
+  return true;
+}
+
+int Decoder::TakeOneOf(std::initializer_list<std::string_view> choices) {
+  const auto* const found = std::ranges::find_if(choices, [&](std::string_view choice) { return Take(choice); });
+  return found == choices.end() ? -1 : static_cast<int>(found - choices.begin());
+}
+
+int Decoder::RequireOneOf(std::initializer_list<std::string_view> choices) {
+  const int index = TakeOneOf(choices);
+  Require(index >= 0);
+  return index;
+}
+
+Type Decoder::TakeType() {
+  for (const std::string_view modifier : modifiers_) {
+    if (const std::optional<Type> type = ParseType(modifier)) {
+      Take(modifier);
+      return *type;
+    }
+  }
+  Reject("unknown instruction '", statement_->text, "'");
+}
+
+Space Decoder::TakeSpace() {
+  for (const std::string_view modifier : modifiers_) {
+    if (const std::optional<Space> space = ParseSpace(modifier); space && space != Space::kReg) {
+      Take(modifier);
+      return *space;
+    }
+  }
+  return Space::kGeneric;
+}
+
+void Decoder::Require(bool condition) const {
+  if (!condition) Reject("unknown instruction '", statement_->text, "'");
+}
+
+void Decoder::RequireTarget(int target) {
+  if (kernel().target < target)
+    Reject("'", statement_->text, "' needs sm_", target, ", but the module targets sm_", kernel().target);
+}
+
+const Operand& Decoder::operand(size_t index) const {
+  if (index >= operand_count()) Reject("too few operands for '", statement_->text, "'");
+  return statement_->operands[index];
+}
+
+std::span<const Operand> Decoder::List(size_t index, size_t count) const {
+  const Operand& list = operand(index);
+  const std::span<const Operand> items = list.form == Operand::kList ? std::span(list.items) : std::span(&list, 1);
+  if (items.size() != count)
+    Reject("operand ", index + 1, " of '", statement_->text, "' must have ", count, " elements");
+  return items;
+}
+
+const Symbol& Decoder::Find(std::string_view name) {
+  const Symbol* const symbol = TryFind(name);
+  if (symbol == nullptr) Reject("'", name, "' is not declared");
+  return *symbol;
+}
+
+Value Decoder::AddressOf(const Symbol& symbol, Width width) {
+  if (symbol.kind == Symbol::kVariable) return Constant(symbol.address, width);
+  if (symbol.kind != Symbol::kDynamicShared) Reject("a label has no address");
+  std::optional<Value>& base = dynamic_shared_base_[width == Width::k64 ? 1 : 0];
+  if (!base) base = NewConstant(width);
+  return *base;
+}
+
+Value Decoder::CarryFlag() {
+  if (!carry_) carry_ = NewRegister(Width::k32);
+  return *carry_;
+}
+
+Value Decoder::Read(const Operand& operand, Type type) {
+  const Width width = WidthOf(type);
+  if (operand.is_literal() && type == kPred) return Constant(operand.bits != 0 ? kAllLanes : 0, width);
+  if (operand.is_literal()) return Constant(LiteralBits(operand, type), width);
+  if (operand.form != Operand::kName) Reject("expected a register or a number in '", statement_->text, "'");
+  if (operand.name == "WARP_SZ") return Constant(kLanes, width);
+
+  const Symbol* const symbol = TryFind(operand.name);
+  const std::optional<Value> special = symbol == nullptr ? ReadSpecialRegister(*this, operand.name) : std::nullopt;
+  Value value = special ? *special : (symbol != nullptr ? *symbol : Find(operand.name)).value;
+  if (symbol != nullptr && symbol->kind != Symbol::kRegister) {
+    value = AddressOf(*symbol, width == Width::k64 ? width : Width::k32);
+  }
+  if (value.width == Width::k64 && width == Width::k32) value = Resize(value, kU32, width);
+  if (value.width != width) Reject("'", operand.name, "' has the wrong size for '", statement_->text, "'");
+  if (width == Width::kPredicate) return operand.negated ? Not(value) : value;
+  if (operand.bits == 0) return value;
+  const Value offset = Constant(operand.bits, width);
+  return width == Width::k64 ? Map([](uint64_t a, uint64_t b) { return a + b; }, value, offset)
+                             : Map([](uint32_t a, uint32_t b) { return a + b; }, value, offset);
+}
+
+Value Decoder::ReadExtended(size_t index, Type type) { return Resize(Read(index, type), type, WidthOf(type)); }
+
+Value Decoder::Destination(const Operand& operand, Type type) {
+  if (operand.name != "_") {
+    const Symbol& symbol = Find(operand.name);
+    if (symbol.kind == Symbol::kRegister && symbol.value.width == WidthOf(type)) return symbol.value;
+  }
+  return Temporary(WidthOf(type));
+}
+
+void Decoder::Write(const Operand& operand, Type type, Value value) {
+  if (operand.name == "_") return;
+  if (operand.form != Operand::kName || Find(operand.name).kind != Symbol::kRegister) {
+    Reject("the result of '", statement_->text, "' must be a register");
+  }
+  const Value destination = Find(operand.name).value;
+  if (destination.width == Width::k64 && value.width == Width::k32) value = Resize(value, type, Width::k64);
+  if (destination.slot != value.slot) Move(destination, value);
+}
+
+const Operand* Decoder::WriteFirst(Type type, Value value) {
+  const Operand& first = operand(0);
+  const bool is_pair = first.form == Operand::kPair;
+  Write(is_pair ? first.items[0] : first, type, value);
+  return is_pair ? &first.items[1] : nullptr;
+}
+
+}  // namespace mydev::sim

@@ -1,0 +1,22 @@
+// What libmydev_sim.so exports beside the CUDA driver API.
+#pragma once
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+// Replaces MYDEV_DEVICE_COUNT and MYDEV_SIM_STRICT. The count is fixed by the first successful cuInit; a later change
+// of `strict` applies to modules loaded and work submitted from then on.
+void mydevSimConfigure(int device_count, int strict);
+
+// Details of the calling thread's last failed call, which may be a kernel's sticky fault; "" if there is none.
+const char* mydevSimLastError(void);
+
+// Reads one of the running totals. Returns 0 when `index` is past the last one.
+int mydevSimCounter(int index, const char** name, unsigned long long* value);  // NOLINT(google-runtime-int)
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
