@@ -12,7 +12,7 @@ os.environ.setdefault("MYDEV_DEVICE_COUNT", "12")
 os.environ.setdefault("MYDEV_FALLBACK", "error")
 
 import torch
-from known_failures import KNOWN_FAILURES
+from known_failures import mark_known_failures
 
 import torch_mydev  # noqa: F401
 
@@ -37,10 +37,7 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
     items[:] = filter(applies, items)
-    for item in items:
-        failure = KNOWN_FAILURES.get(item.name)
-        if failure and engine in failure.engines:
-            item.add_marker(pytest.mark.xfail(reason=failure.reason, strict=True))
+    mark_known_failures(items)
 
 
 @pytest.fixture

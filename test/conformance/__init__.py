@@ -1,0 +1,1 @@
+"""PyTorch's operator database, OpInfo, run on mydev against the CPU."""

@@ -1,0 +1,57 @@
+"""Reads the outcome of a conformance run from pytest's report."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+LAPACK_OR_FFT = re.compile(
+    r"aten::_?(fft_|cholesky|geqrf|ormqr|lu_|triangular_solve|linalg_(cholesky|det|eig|householder|inv|ldl|lstsq|lu"
+    r"|matrix_exp|qr|slogdet|solve|svd))"
+)
+
+
+@dataclass
+class Result:
+    entry: str
+    dtype: str
+    passed: bool
+    fallbacks: list[str]
+
+    @property
+    def needs_lapack_or_fft(self):
+        return any(LAPACK_OR_FFT.match(op) for op in self.fallbacks)
+
+
+def report_path(engine):
+    return Path(__file__).parents[2] / "reports" / f"conformance-{engine}.xml"
+
+
+def read_results(path):
+    results = []
+    for case in ElementTree.parse(path).iter("testcase"):
+        if name := re.fullmatch(r"test_entry\[(.*)-(\w+)\]", case.get("name")):
+            passed = not any(child.tag in ("failure", "error", "skipped") for child in case)
+            fallbacks = " ".join(field.get("value") for field in case.iter("property")).split()
+            results.append(Result(*name.groups(), passed, fallbacks))
+    return results
+
+
+def share(results, condition):
+    count = sum(map(condition, results))
+    return f"{count} ({count / max(len(results), 1):.1%})"
+
+
+def summary(results):
+    """A Markdown table with a row for each dtype."""
+
+    def on_kernels(result):
+        return result.passed and not result.fallbacks
+
+    rows = ["| dtype | Entries | Pass | Pass with no fallback | The same, LAPACK and FFT aside |", "|---" * 5 + "|"]
+    for dtype in dict.fromkeys(result.dtype for result in results):
+        own = [result for result in results if result.dtype == dtype]
+        others = [result for result in own if not result.needs_lapack_or_fft]
+        cells = [dtype, len(own), share(own, lambda r: r.passed), share(own, on_kernels), share(others, on_kernels)]
+        rows.append(f"| {' | '.join(map(str, cells))} |")
+    return "\n".join(rows)
