@@ -65,14 +65,22 @@ absl::StatusOr<mydev::Tensor> GetTensor(const at::Tensor& tensor) {
   MYDEV_REQUIRE(!tensor.is_conj() && !tensor.is_neg(), kUnimplemented,
                 "the tensor is lazily conjugated or negated. Call .resolve_conj().resolve_neg() first.");
   MYDEV_ASSIGN_OR_RETURN(const mydev::DType dtype, GetDType(tensor.scalar_type()));
-  mydev::Tensor result(GetBuffer(tensor.storage()), dtype, ToDimSpan(tensor.sizes()), ToDimSpan(tensor.strides()),
+  MYDEV_RETURN_IF_ERROR(CheckWithinStorage(tensor));
+  return mydev::Tensor(GetBuffer(tensor.storage()), dtype, ToDimSpan(tensor.sizes()), ToDimSpan(tensor.strides()),
                        tensor.storage_offset());
-  // A storage can shrink under its tensors, and a kernel that ran past its end would kill the context.
-  const int64_t extent = result.Extent();
-  MYDEV_REQUIRE(extent == 0 || (result.offset() + extent) * tensor.itemsize() <= tensor.storage().nbytes(),
-                kFailedPrecondition, "the tensor reaches past its storage of ", tensor.storage().nbytes(),
+}
+
+absl::Status CheckWithinStorage(const at::Tensor& tensor) {
+  if (!tensor.has_storage() || tensor.is_nested() || tensor._is_zerotensor() || tensor.numel() == 0)
+    return absl::OkStatus();
+  const at::IntArrayRef sizes = tensor.sizes();
+  const at::IntArrayRef strides = tensor.strides();
+  int64_t last = tensor.storage_offset();
+  for (size_t dim = 0; dim < sizes.size(); ++dim) last += (sizes[dim] - 1) * strides[dim];
+  MYDEV_REQUIRE((last + 1) * tensor.itemsize() <= tensor.storage().nbytes(), kFailedPrecondition,
+                "a tensor reaches past its storage of ", tensor.storage().nbytes(),
                 " bytes, which was freed or shrunk. Resize the storage first.");
-  return result;
+  return absl::OkStatus();
 }
 
 std::optional<mydev::Tensor> TryGetTensor(const at::Tensor& tensor) {

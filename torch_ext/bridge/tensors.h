@@ -23,6 +23,9 @@ std::optional<mydev::Tensor> TryGetTensor(const at::Tensor& tensor);
 absl::StatusOr<std::vector<mydev::Tensor>> GetTensors(const at::ITensorListRef& tensors);
 absl::StatusOr<mydev::Tensor> GetInputTensor(const at::Tensor& tensor, std::string_view parameter);
 
+// A storage can shrink under its tensors, and a kernel that ran past its end would end the process.
+absl::Status CheckWithinStorage(const at::Tensor& tensor);
+
 // The tensor itself if it is on that device, else a copy there. Absent and undefined tensors stay absent.
 absl::StatusOr<mydev::Tensor> GetOrCreateTensor(const at::Tensor& tensor, int device);
 absl::StatusOr<std::optional<mydev::Tensor>> GetOrCreateTensor(const std::optional<at::Tensor>& tensor, int device);

@@ -76,13 +76,6 @@ void CopyAcross(const at::Tensor& self, const at::Tensor& source, bool non_block
   self.copy_(arrived);
 }
 
-void CheckHasMemory(const at::Tensor& tensor) {
-  const size_t needed =
-      at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset());
-  TORCH_CHECK(needed <= tensor.storage().nbytes(), "copy_(): a tensor needs ", needed, " bytes, but its storage has ",
-              tensor.storage().nbytes(), ": it was freed or shrunk. Resize the storage first.");
-}
-
 at::Tensor& Copy(at::Tensor& self, const at::Tensor& source, bool non_blocking) {
   const mydev::OpNameScope name("copy_");
   TORCH_CHECK(!self._is_zerotensor(), "ZeroTensors are immutable. Please materialize the tensor using `.clone()`.");
@@ -98,8 +91,8 @@ at::Tensor& Copy(at::Tensor& self, const at::Tensor& source, bool non_blocking) 
                 at::IntArrayRef(joint));
   }
   if (self.numel() == 0) return self;
-  CheckHasMemory(self);
-  CheckHasMemory(source);
+  Check(bridge::CheckWithinStorage(self));
+  Check(bridge::CheckWithinStorage(source));
   bridge::MarkWritten(self);
 
   const at::AutoDispatchBelowADInplaceOrView below_autograd;

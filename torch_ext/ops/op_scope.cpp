@@ -74,6 +74,7 @@ void OpScope::See(const at::Tensor& tensor) {
   const c10::Device device = tensor.device();
   const bool written = facts_.writes(argument_);
   if (device.is_privateuseone()) {
+    Check(bridge::CheckWithinStorage(tensor));
     if (written) bridge::MarkWritten(tensor);
     if (!first_) first_ = {argument_, device};
     if (first_->device == device) return;
