@@ -12,9 +12,8 @@ os.environ.setdefault("MYDEV_DEVICE_COUNT", "12")
 os.environ.setdefault("MYDEV_FALLBACK", "error")
 
 import torch
-from known_failures import mark_known_failures
-
 import torch_mydev  # noqa: F401
+from known_failures import mark_known_failures
 
 ENGINES_OF_MARKER = {"cuda_engine": {"cuda", "sim"}, "host_engine": {"host"}, "simulator": {"sim"}}
 
@@ -23,6 +22,7 @@ def pytest_configure(config):
     for marker, engines in ENGINES_OF_MARKER.items():
         config.addinivalue_line("markers", f"{marker}: applies only to {' and '.join(sorted(engines))}")
     config.addinivalue_line("markers", "pretrained: downloads a model")
+    config.addinivalue_line("markers", "slow: runs in `make conformance`, not in `make test`")
 
 
 def pytest_report_header():

@@ -1,0 +1,79 @@
+# Each target sets up what it needs: system packages, .venv, the build.
+BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q
+# One thread for each of two test processes is faster than the reverse.
+PARALLEL := OMP_NUM_THREADS=1 $(PYTEST) -n 2 --dist loadfile
+CONFORM := OMP_NUM_THREADS=1 $(BIN)/python test/conformance -n 2
+DTYPES := float32,bfloat16,float16,int64,bool,complex64
+CPP_FILES = $(shell git ls-files '*.h' '*.cc' '*.cpp' '*.cu' '*.cuh')
+export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
+
+.PHONY: demo build test conformance bench lint format tidy sanitize gpu-kit gpu-check clean
+
+demo: build
+	$(BIN)/python examples/generate.py
+
+.venv/.requirements: requirements-dev.txt
+	scripts/system_packages.sh
+	python3 -m venv .venv
+	$(BIN)/pip install -q -r requirements-dev.txt
+	touch $@
+
+.venv/.installed: .venv/.requirements pyproject.toml
+	@echo "Building torch_mydev. The first time takes some minutes."
+	$(BIN)/pip install -q --no-build-isolation --no-deps -e .
+	touch $@
+
+build: .venv/.installed
+	cmake -S . -B build -G Ninja -DPython_EXECUTABLE=$(abspath $(BIN))/python --log-level=WARNING
+	cmake --build build --target plugin
+
+test: build
+	cmake --build build
+	ctest --test-dir build --output-on-failure -j 2
+	MYDEV_ENGINE=host $(PARALLEL)
+	MYDEV_ENGINE=sim $(PARALLEL)
+	MYDEV_ENGINE=host $(CONFORM) --share 0.1
+	MYDEV_ENGINE=sim $(CONFORM) --share 0.1
+
+conformance: build
+	MYDEV_ENGINE=host $(CONFORM) --dtypes $(DTYPES)
+	MYDEV_ENGINE=sim $(CONFORM) --dtypes $(DTYPES)
+	MYDEV_ENGINE=sim $(BIN)/python test/conformance/operators_page.py > docs/operators.md
+
+bench: build
+	$(BIN)/python -m benchmarks
+
+lint: .venv/.requirements
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
+
+format: .venv/.requirements
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	@$(BIN)/clang-format -i $(CPP_FILES)
+
+tidy: build
+	$(BIN)/python scripts/tidy.py build
+
+sanitize: sanitize-address sanitize-thread
+
+sanitize-%: .venv/.requirements
+	cmake -S . -B build/$* -G Ninja -DPython_EXECUTABLE=$(abspath $(BIN))/python --log-level=WARNING \
+	  -DMYDEV_WITH_TORCH=OFF -DMYDEV_PACKAGE_DIR=$(CURDIR)/build/$* -DMYDEV_SANITIZE=$(subst address,address$(COMMA)undefined,$*)
+	cmake --build build/$*
+	ctest --test-dir build/$* --output-on-failure -j 2
+COMMA := ,
+
+gpu-kit:
+	scripts/gpu_kit.sh
+
+# Uses the machine's own Python and PyTorch, and no network.
+gpu-check:
+	python3 scripts/gpu_check.py
+
+clean:
+	rm -rf build reports python/torch_mydev/lib python/torch_mydev/include python/torch_mydev/share
+	rm -f python/torch_mydev/*.so

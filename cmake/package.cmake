@@ -1,0 +1,28 @@
+# Makes MYDEV_PACKAGE_DIR enough for a C++ program: our headers, Abseil, and the files for find_package(TorchMydev).
+if(MYDEV_PACKAGE_DIR STREQUAL ${PROJECT_SOURCE_DIR}/python/torch_mydev)
+  set(MYDEV_TORCH_HINT ${TORCH_DIR})
+else()
+  # A wheel names no path of the machine that built it; PyTorch will be its neighbour in site-packages.
+  set_target_properties(torch_mydev _C PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+  set_target_properties(torch_mydev PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../../torch/lib")
+  set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/../torch/lib")
+  foreach(target torch_mydev _C)
+    # Unlike RUNPATH, RPATH also serves Abseil's libraries when they look for each other.
+    target_link_options(${target} PRIVATE -s LINKER:--disable-new-dtags)
+  endforeach()
+endif()
+
+include(CMakePackageConfigHelpers)
+set(config_dir ${MYDEV_PACKAGE_DIR}/share/cmake/TorchMydev)
+configure_file(${CMAKE_CURRENT_LIST_DIR}/TorchMydevConfig.cmake.in ${config_dir}/TorchMydevConfig.cmake @ONLY)
+write_basic_package_version_file(${config_dir}/TorchMydevConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+
+get_target_property(absl_includes absl::status INTERFACE_INCLUDE_DIRECTORIES)
+find_path(ABSL_HEADER_DIR absl/status/status.h HINTS ${absl_SOURCE_DIR} ${absl_includes} REQUIRED)
+add_custom_command(
+  OUTPUT package.stamp
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DPACKAGE=${MYDEV_PACKAGE_DIR} -DABSL=${ABSL_HEADER_DIR}
+          -P ${CMAKE_CURRENT_LIST_DIR}/fill_package.cmake
+  COMMAND ${CMAKE_COMMAND} -E touch package.stamp
+  DEPENDS torch_mydev ${CMAKE_CURRENT_LIST_DIR}/fill_package.cmake)
+add_custom_target(cpp_package ALL DEPENDS package.stamp)

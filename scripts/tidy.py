@@ -1,0 +1,37 @@
+"""Runs clang-tidy on the C++ source, or on the files given: python scripts/tidy.py BUILD_FOLDER [FILE...]."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+SOURCE_FOLDERS = (ROOT / "csrc", ROOT / "torch_ext")
+CLANG_TIDY = Path(sys.executable).parent / "clang-tidy"
+
+
+def check(entry: dict[str, str]) -> bool:
+    # The build's other flags are GCC's, as is its precompiled header.
+    flags = shlex.split(" ".join(re.findall(r"(?<= )(?:-[DI]|-isystem |-std=)\S+", entry["command"])))
+    done = subprocess.run([CLANG_TIDY, "--quiet", entry["file"], "--", "-w", *flags], capture_output=True, text=True)
+    if done.returncode != 0:
+        print(done.stdout or done.stderr, flush=True)
+    return done.returncode == 0
+
+
+def main(build: str, *files: str) -> None:
+    wanted = [Path(file).resolve() for file in files] or SOURCE_FOLDERS
+    commands = json.loads(Path(build, "compile_commands.json").read_text())
+    entries = {entry["file"]: entry for entry in commands if any(map(Path(entry["file"]).is_relative_to, wanted))}
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        clean = sum(pool.map(check, entries.values()))
+    print(f"clang-tidy: {clean} of {len(entries)} files are clean")
+    sys.exit(not entries or clean < len(entries))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

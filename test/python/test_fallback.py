@@ -1,0 +1,35 @@
+import pytest
+
+QR = """
+import torch, torch_mydev
+x = torch.tensor([[3.0, 1.0], [4.0, 2.0]])
+for _ in range(3):
+    q, r = torch.linalg.qr(x.to("mydev:11"))
+assert q.device == r.device == torch.device("mydev:11")
+torch.testing.assert_close((q.cpu(), r.cpu()), tuple(torch.linalg.qr(x)))
+
+frame = torch.zeros(2, 4, device="mydev:11")
+torch.linalg.qr(x.to("mydev:11"), out=(frame[:, ::2], grown := frame.new_empty(0)))
+torch.testing.assert_close((frame[:, ::2].cpu(), grown.cpu()), tuple(torch.linalg.qr(x)))
+print(torch.mydev.fallback_counts())
+"""
+
+
+@pytest.mark.cuda_engine
+@pytest.mark.parametrize(("policy", "warnings"), [(None, 1), ("silent", 0)])
+def test_the_fallback_is_right_counted_and_reported_once(run_python, policy, warnings):
+    done = run_python(QR, MYDEV_FALLBACK=policy)
+    assert done.stdout.strip() == "{'aten::linalg_qr.out': 4}", done.stderr
+    assert done.stderr.count("aten::linalg_qr.out has no mydev kernel") == warnings
+
+
+@pytest.mark.cuda_engine
+def test_the_fallback_can_be_forbidden(run_python):
+    error = run_python(QR, MYDEV_FALLBACK="error").stderr
+    assert "NotImplementedError: aten::linalg_qr.out has no mydev kernel" in error and "MYDEV_FALLBACK=warn" in error
+
+
+@pytest.mark.host_engine
+def test_cpu_kernels_are_no_fallback_on_the_host(run_python):
+    done = run_python(QR, MYDEV_FALLBACK="error")
+    assert done.stdout.strip() == "{}", done.stderr

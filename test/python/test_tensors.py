@@ -1,0 +1,69 @@
+import pytest
+import torch
+from torch import nn
+
+
+def test_views_share_memory(device):
+    base = torch.zeros(2, 6, device=device)
+    for view in (base.ravel(), base.reshape(3, 4), base.t(), base.unfold(1, 2, 2), base.view(torch.int32)):
+        assert view.data_ptr() == base.data_ptr()
+    base.ravel()[7] = 5
+    assert base[1, 1].item() == 5
+
+
+def test_moving_a_module_keeps_tied_weights_tied(device):
+    model = nn.Sequential(nn.Embedding(5, 3), nn.Linear(3, 5))
+    weight = model[1].weight = model[0].weight
+    for target in (device, "mydev:11", "cpu"):
+        model.to(target)
+        assert model[0].weight is model[1].weight is weight
+        assert weight.device == torch.device(target)
+
+
+def test_resizing_keeps_the_contents_and_the_views(device):
+    tensor = torch.arange(4.0).to(device)
+    view = tensor[1:3]
+    tensor.resize_(100_000)
+    tensor[2] = -1
+    assert tensor[:4].tolist() == [0, 1, -1, 3] and view.tolist() == [1, -1]
+
+
+def test_set_views_another_storage_or_none(device):
+    source = torch.arange(6.0).to(device)
+    alias = torch.empty(0, device=device).set_(source.untyped_storage(), 1, (2,), (3,))
+    assert alias.tolist() == [1, 4]
+    assert alias.set_(source).is_set_to(source)
+    assert alias.set_().shape == (0,) and source.numel() == 6
+
+
+def test_an_out_argument_grows_in_its_own_storage(device):
+    out = torch.empty(0, device=device)
+    storage = out.untyped_storage()
+    assert torch.add(torch.ones(300, device=device), 2, out=out) is out
+    assert out.tolist() == [3] * 300 and storage.data_ptr() == out.data_ptr()
+
+
+def test_results_stay_on_their_operands_device():
+    x = torch.ones(2, device="mydev:11")
+    assert (x + x).device == (x * torch.tensor(2)).device == torch.device("mydev:11")
+    assert torch.mydev.current_device() == 0
+
+
+@pytest.mark.parametrize("other", ["cpu", "mydev:1"])
+def test_mixed_devices_name_the_op_the_argument_and_the_cure(device, other):
+    here, there = torch.ones(2, 2, device=device), torch.ones(2, 2, device=other)
+    with pytest.raises(RuntimeError) as error:
+        torch.mm(here, there)
+    assert str(error.value).startswith(
+        f"mm(): expected 'mat2' on mydev:0, like 'self', but it is on {other}. Move it with .to(\"mydev:0\")."
+    )
+    with pytest.raises(RuntimeError, match=rf"cat\(\): expected all of 'tensors' on mydev:0, but one is on {other}"):
+        torch.cat([here, there])
+    assert (here + here).tolist() == [[2, 2], [2, 2]]
+
+
+def test_a_cpu_scalar_tensor_may_be_read_but_not_written(device):
+    on_device = torch.tensor(2.0, device=device)
+    assert (torch.tensor(3.0) * on_device).item() == 6
+    with pytest.raises(RuntimeError, match="'self' on mydev:0"):
+        torch.tensor(3.0).mul_(on_device)
