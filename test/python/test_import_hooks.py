@@ -3,14 +3,13 @@ import importlib.machinery
 import sys
 
 import pytest
-
 from torch_mydev._import_hooks import after_import
 
 
 @pytest.fixture
 def library(tmp_path, monkeypatch):
     """The file of a module that nothing has imported."""
-    path = tmp_path / f"{tmp_path.name}.py"
+    path = tmp_path / f"library_{tmp_path.name}.py"
     path.write_text("value = 7")
     monkeypatch.syspath_prepend(tmp_path)
     yield path
