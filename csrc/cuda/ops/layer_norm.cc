@@ -1,0 +1,35 @@
+#include "csrc/cuda/ops/layer_norm.h"
+
+#include "csrc/cuda/ops/rows.h"
+
+namespace mydev::cuda {
+namespace {
+
+constexpr std::string_view kFile = "layer_norm.cuh";
+
+}  // namespace
+
+absl::Status LayerNorm(const Tensor& input, const Affine& affine, double eps, const Tensor& out,
+                       const std::optional<Tensor>& means, const Tensor& rstds, Stream stream) {
+  const DType parameters = affine.weight ? affine.weight->dtype() : affine.bias ? affine.bias->dtype() : input.dtype();
+  MYDEV_ASSIGN_OR_RETURN(const Kernel kernel,
+                         GetKernel(kFile, "layer_norm_rows", input.dtype(), parameters, rstds.dtype()));
+  const RowLaunch launch = PlanRows(input, input.size(0), input.size(1), 1);
+  return kernel.Launch(stream, launch.shape, launch.plan, input.data(), DataOrNull(affine.weight),
+                       DataOrNull(affine.bias), eps, out.data(), DataOrNull(means), rstds.data());
+}
+
+absl::Status LayerNormBackward(const Tensor& grad, const Tensor& input, const std::optional<Tensor>& means,
+                               const Tensor& rstds, const std::optional<Tensor>& weight,
+                               const std::optional<Tensor>& grad_input, const GradSums& grad_affine, Stream stream) {
+  if (grad_input) {
+    MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, GetKernel(kFile, "layer_norm_grad_rows", input.dtype(),
+                                                          weight ? weight->dtype() : input.dtype(), rstds.dtype()));
+    const RowLaunch launch = PlanRows(grad, input.size(0), input.size(1), 2);
+    MYDEV_RETURN_IF_ERROR(kernel.Launch(stream, launch.shape, launch.plan, grad.data(), input.data(),
+                                        DataOrNull(weight), DataOrNull(means), rstds.data(), grad_input->data()));
+  }
+  return SumGrads(grad, input, means, rstds, OneDim(0), grad_affine, stream);
+}
+
+}  // namespace mydev::cuda

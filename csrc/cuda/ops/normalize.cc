@@ -1,0 +1,112 @@
+#include "csrc/cuda/ops/normalize.h"
+
+#include "csrc/cuda/kernels/normalize_params.h"
+#include "csrc/cuda/ops/elementwise.h"
+#include "csrc/runtime/memory.h"
+
+namespace mydev::cuda {
+namespace {
+
+constexpr std::string_view kFile = "normalize.cuh";
+
+Operand Or(const std::optional<Tensor>& tensor, double absent) { return tensor ? Operand(*tensor) : Operand(absent); }
+
+absl::Status RunGradSums(absl::Span<const Tensor> inputs, DimSet dims, const GradSums& out, Stream stream,
+                         std::string_view op = "GradSumsOp") {
+  if (!out.plain && !out.normalised) return absl::OkStatus();
+  const DType compute = ComputeType(inputs[0].dtype());
+  const DType dtype = (out.plain ? out.plain : out.normalised)->dtype();
+  return Reduce({kFile, Instantiate(op, compute), 2 * ElementSize(compute)}, inputs, dims,
+                {{out.plain, dtype}, {out.normalised, dtype}}, stream);
+}
+
+absl::StatusOr<GradSums> EmptySums(const Tensor& input, DimSet dims, Stream stream) {
+  const Dims sizes = ReducedSizes(input.sizes(), dims);
+  GradSums sums;
+  MYDEV_ASSIGN_OR_RETURN(sums.plain, Empty(sizes, ComputeType(input.dtype()), stream));
+  MYDEV_ASSIGN_OR_RETURN(sums.normalised, Empty(sizes, ComputeType(input.dtype()), stream));
+  return sums;
+}
+
+absl::Status InputGrad(const Tensor& grad, const Tensor& input, const Moments& moments, DimSet dims,
+                       const GradSums& sums, const Operand& inner_weight, const Operand& outer_weight,
+                       const Tensor& grad_input, Stream stream) {
+  const double share = 1 / static_cast<double>(ReducedCount(input.sizes(), dims));
+  return Map(
+      {kFile, "normalize_grad"}, ComputeType(input.dtype()), grad_input,
+      {grad, input, moments.mean, moments.rstd, *sums.plain, *sums.normalised, share, inner_weight, outer_weight},
+      stream);
+}
+
+}  // namespace
+
+absl::Status FindMoments(const Tensor& input, DimSet dims, std::optional<double> eps, const Moments& out,
+                         const RunningMoments& running, Stream stream) {
+  const auto count = static_cast<double>(ReducedCount(input.sizes(), dims));
+  const device::MomentsParams params{count, running.momentum, eps.value_or(0), !eps};
+  const DType compute = ComputeType(input.dtype());
+  return Reduce({kFile, Instantiate("MomentsOp", compute), 3 * ElementSize(compute), ParamsOf(params)}, {input}, dims,
+                {out.mean, out.rstd, {running.mean, out.mean.dtype()}, {running.variance, out.mean.dtype()}}, stream);
+}
+
+absl::Status Normalize(const Tensor& input, const Moments& moments, const Affine& affine, const Tensor& out,
+                       Stream stream) {
+  return Map({kFile, "normalize"}, ComputeType(input.dtype()), out,
+             {input, moments.mean, moments.rstd, Or(affine.weight, 1), Or(affine.bias, 0)}, stream);
+}
+
+absl::Status NormalizeByVariance(const Tensor& input, const Tensor& mean, const Tensor& variance, double eps,
+                                 const Affine& affine, const Tensor& out, Stream stream) {
+  return Map({kFile, "normalize_by_variance"}, ComputeType(input.dtype()), out,
+             {input, mean, variance, Or(affine.weight, 1), Or(affine.bias, 0), eps}, stream);
+}
+
+absl::StatusOr<Tensor> InverseDeviation(const Tensor& variance, double eps, Stream stream) {
+  MYDEV_ASSIGN_OR_RETURN(Tensor rstd, Empty(variance.sizes(), ComputeType(variance.dtype()), stream));
+  MYDEV_RETURN_IF_ERROR(Map({kFile, "inverse_deviation"}, rstd.dtype(), rstd, {variance, eps}, stream));
+  return rstd;
+}
+
+absl::Status SumGrads(const Tensor& grad, const Tensor& input, const std::optional<Tensor>& mean, const Tensor& rstd,
+                      DimSet dims, const GradSums& out, Stream stream) {
+  if (!mean) return RunGradSums({grad, input, rstd}, dims, out, stream, "UncentredGradSumsOp");
+  return RunGradSums({grad, input, *mean, rstd}, dims, out, stream);
+}
+
+absl::Status BatchNormBackward(const Tensor& grad, const Tensor& input, const Moments& moments, bool frozen,
+                               const std::optional<Tensor>& weight, const std::optional<Tensor>& grad_input,
+                               const GradSums& grad_affine, Stream stream) {
+  constexpr DimSet kDims = ~OneDim(1);
+  const DType compute = ComputeType(input.dtype());
+  if (frozen || !grad_input) {
+    MYDEV_RETURN_IF_ERROR(SumGrads(grad, input, moments.mean, moments.rstd, kDims, grad_affine, stream));
+    if (!grad_input) return absl::OkStatus();
+    return Map({kFile, "normalize_frozen_grad"}, compute, *grad_input, {grad, moments.rstd, Or(weight, 1)}, stream);
+  }
+  GradSums sums = grad_affine;
+  const bool sums_are_results = sums.plain && sums.normalised && sums.plain->dtype() == compute;
+  if (!sums_are_results) {
+    MYDEV_ASSIGN_OR_RETURN(sums, EmptySums(input, kDims, stream));
+  }
+  MYDEV_RETURN_IF_ERROR(SumGrads(grad, input, moments.mean, moments.rstd, kDims, sums, stream));
+  if (!sums_are_results) MYDEV_RETURN_IF_ERROR(RunGradSums({*sums.plain, *sums.normalised}, 0, grad_affine, stream));
+  return InputGrad(grad, input, moments, kDims, sums, 1.0, Or(weight, 1), *grad_input, stream);
+}
+
+absl::Status GroupNormBackward(const Tensor& grad, const Tensor& input, const Moments& moments,
+                               const std::optional<Tensor>& weight, const std::optional<Tensor>& grad_input,
+                               const GradSums& grad_affine, Stream stream) {
+  constexpr DimSet kGroup = OneDim(2) | OneDim(3);
+  MYDEV_ASSIGN_OR_RETURN(const GradSums of_channel, EmptySums(input, OneDim(3), stream));
+  MYDEV_RETURN_IF_ERROR(SumGrads(grad, input, moments.mean, moments.rstd, OneDim(3), of_channel, stream));
+  absl::InlinedVector<Tensor, 3> terms{*of_channel.plain, *of_channel.normalised};
+  MYDEV_RETURN_IF_ERROR(RunGradSums(terms, OneDim(0), grad_affine, stream));
+  if (!grad_input) return absl::OkStatus();
+
+  if (weight) terms.push_back(*weight);
+  MYDEV_ASSIGN_OR_RETURN(const GradSums of_group, EmptySums(input, kGroup, stream));
+  MYDEV_RETURN_IF_ERROR(RunGradSums(terms, kGroup, of_group, stream));
+  return InputGrad(grad, input, moments, kGroup, of_group, Or(weight, 1), 1.0, *grad_input, stream);
+}
+
+}  // namespace mydev::cuda

@@ -1,0 +1,22 @@
+// Launch shapes for the kernels of kernels/rows.cuh.
+#pragma once
+
+#include <optional>
+
+#include "csrc/core/tensor.h"
+#include "csrc/cuda/kernel.h"
+#include "csrc/cuda/kernels/rows_params.h"
+
+namespace mydev::cuda {
+
+struct RowLaunch {
+  device::RowPlan plan;
+  LaunchShape shape;
+};
+
+// For a kernel that keeps `operands` contiguous tensors on the chip, of which `first` is the first.
+RowLaunch PlanRows(const Tensor& first, int64_t rows, int64_t columns, int operands);
+
+inline void* DataOrNull(const std::optional<Tensor>& tensor) { return tensor ? tensor->data() : nullptr; }
+
+}  // namespace mydev::cuda

@@ -1,0 +1,74 @@
+"""Softmax and the normalisation layers, with their gradients."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from cpu_reference import assert_matches_cpu, noise
+
+NAN, INF = float("nan"), float("inf")
+CLOSE = {"rtol": 1e-4, "atol": 1e-4}
+# Within a warp, across warps, misaligned, and too long for shared memory.
+ROW_SHAPES = [(70, 1), (70, 3), (33, 64), (5, 771), (3, 4096), (2, 50_257)]
+
+
+def leaf(*shape, seed=0, dtype=torch.float32):
+    return noise(*shape, seed=seed, dtype=dtype).requires_grad_()
+
+
+@pytest.mark.parametrize("shape", ROW_SHAPES)
+def test_softmax_matches_for_rows_of_any_length(shape):
+    assert_matches_cpu(lambda x: x.softmax(-1), leaf(*shape), rtol=1e-4, atol=1e-7)
+    assert_matches_cpu(lambda x: x.log_softmax(-1), leaf(*shape), **CLOSE)
+
+
+def test_softmax_matches_along_an_outer_dimension_and_for_an_offset_view():
+    assert_matches_cpu(lambda x: [x.softmax(1), x.log_softmax(0), x.flatten()[1:].softmax(0)], leaf(3, 40, 12))
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_softmax_treats_infinities_and_nan_as_the_cpu_does(dim):
+    x = torch.tensor([[-INF, -INF, -INF], [-INF, 0.0, 1.0], [INF, 0.0, 1.0], [NAN, -INF, -INF], [1e30, -1e30, 0.0]])
+    x = x if dim == 1 else x.t().contiguous()
+    assert_matches_cpu(lambda t: [t.softmax(dim), t.log_softmax(dim), torch._safe_softmax(t, dim)], x)
+
+
+def test_more_rows_than_a_grid_is_high_are_all_normalised():
+    assert_matches_cpu(lambda x: x.softmax(-1), noise(70_000, 2))
+
+
+@pytest.mark.parametrize("shape", ROW_SHAPES[1:])
+def test_layer_and_rms_norm_match_for_rows_of_any_length(shape):
+    x, weight, bias = leaf(*shape), leaf(shape[1], seed=1), leaf(shape[1], seed=2)
+    assert_matches_cpu(lambda x, w, b: F.layer_norm(x, shape[1:], w, b), x, weight, bias, **CLOSE)
+    assert_matches_cpu(lambda x, w: [F.rms_norm(x, shape[1:], w), F.layer_norm(x, shape[1:])], x, weight, **CLOSE)
+
+
+def test_half_precision_rows_are_normalised_in_float():
+    x, weight = noise(4, 3000, dtype=torch.bfloat16) + 8, noise(3000, seed=1)
+    assert_matches_cpu(lambda x, w: [x.softmax(1), torch.native_layer_norm(x, [3000], w, w, 1e-5)], x, weight)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_batch_norm_matches_and_keeps_the_memory_format(training, memory_format):
+    def run(x, weight, bias, mean, variance):
+        out = F.batch_norm(x, mean, variance, weight, bias, training)
+        assert out.is_contiguous(memory_format=memory_format)
+        return out, mean, variance
+
+    for shape in ((3, 5, 7, 7), (16, 8, 12, 12)):
+        x = noise(*shape).to(memory_format=memory_format).requires_grad_()
+        parameters = leaf(shape[1], seed=1), leaf(shape[1], seed=2), noise(shape[1]), noise(shape[1]).abs() + 0.5
+        assert_matches_cpu(run, x, *parameters, **CLOSE)
+
+
+def test_batch_norm_refuses_parameters_of_another_size(device):
+    x, short = torch.ones(2, 3, device=device), torch.ones(2, device=device)
+    with pytest.raises(RuntimeError, match="should contain 3 elements not 2"):
+        F.batch_norm(x, short, short)
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_group_norm_matches(memory_format):
+    x = noise(2, 6, 5, 4).to(memory_format=memory_format).requires_grad_()
+    assert_matches_cpu(lambda x, w, b: F.group_norm(x, 3, w, b), x, leaf(6, seed=1), leaf(6, seed=2), **CLOSE)
