@@ -9,6 +9,15 @@ mydev_layer(mydev_core core/*.cc absl::status absl::statusor absl::strings absl:
             absl::inlined_vector absl::span)
 mydev_layer(mydev_runtime runtime/*.cc mydev_core absl::flat_hash_map absl::flat_hash_set Threads::Threads)
 mydev_layer(mydev_host host/*.cc mydev_runtime)
+file(GLOB host_kernels CONFIGURE_DEPENDS host/kernels/*.cc)
+target_sources(mydev_host PRIVATE ${host_kernels})
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(host/kernels/avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+  # GCC 12 warns about its own AVX-512 header.
+  set_source_files_properties(
+    host/kernels/avx512.cc PROPERTIES COMPILE_OPTIONS
+    "-mavx512f;-mavx512dq;-mavx512vl;-mavx512bw;-mfma;-Wno-uninitialized;$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>")
+endif()
 mydev_layer(mydev_cuda cuda/*.cc mydev_runtime mydev_cuda_headers ${CMAKE_DL_LIBS})
 mydev_layer(mydev_cuda_ops cuda/ops/*.cc mydev_cuda)
 mydev_layer(mydev_startup startup.cc mydev_cuda mydev_host)

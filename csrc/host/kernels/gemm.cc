@@ -1,0 +1,148 @@
+#include "csrc/host/kernels/gemm.h"
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+
+namespace mydev::host {
+namespace {
+
+// A block and the source of the next one share a second-level cache of 512 KiB.
+constexpr int64_t kBlockFloats = 2 * kMaxBlockDepth * kMaxPanelWidth;
+// Bounds what a thread reads of a again for each block.
+constexpr int64_t kMaxBandRows = 1536;
+constexpr int64_t kMultiplyAddsPerThread = 1 << 18;
+// Laying out a panel takes about as long as multiplying this many rows by it.
+constexpr int64_t kLayoutCostInRows = 12;
+
+// Threads divide the rows, and the panels of all batches taken in order. This is the best number of row shares.
+int RowParts(const Product& product, int parts, int64_t panel_width) {
+  const int64_t panels = product.batch * CeilDiv(product.columns, panel_width);
+  int best = 1;
+  int64_t best_cost = std::numeric_limits<int64_t>::max();
+  for (int row_parts = 1; row_parts <= parts; ++row_parts) {
+    const int64_t rows = RoundUp(CeilDiv(product.rows, row_parts), kTileRows);
+    const int64_t columns = std::min(product.batch * product.columns, CeilDiv(panels, parts / row_parts) * panel_width);
+    const int64_t cost = (rows + kLayoutCostInRows) * (columns + kFloatsPerLine);
+    if (cost < best_cost) {
+      best = row_parts;
+      best_cost = cost;
+    }
+  }
+  return best;
+}
+
+// One thread's share of a product.
+class Worker {
+ public:
+  Worker(const VectorKernels& kernels, const Product& product, const PanelSource& b, Range panels, float* scratch)
+      : kernels_(kernels),
+        product_(product),
+        b_(b),
+        panels_(panels),
+        scratch_(scratch),
+        panels_per_batch_(CeilDiv(product.columns, kernels.panel_width)),
+        block_depth_(BlockDepth(product.depth)),
+        block_panels_(kBlockFloats / (block_depth_ * kernels.panel_width)) {}
+
+  void MultiplyBand(Range rows) const {
+    for (std::optional<Block> block = BlockAt(panels_.begin); block;) {
+      const std::optional<Block> next = After(*block);
+      MultiplyBlock(rows, *block, next ? b_.Footprint(*next) : Prefetcher{});
+      block = next;
+    }
+  }
+
+ private:
+  std::optional<Block> BlockAt(int64_t panel) const {
+    if (panel >= panels_.end) return std::nullopt;
+    const int64_t begin = panel % panels_per_batch_ * kernels_.panel_width;
+    const int64_t left = std::min(panels_.end - panel, panels_per_batch_ - panel % panels_per_batch_);
+    const int64_t count = CeilDiv(left, CeilDiv(left, block_panels_));
+    return Block{panel / panels_per_batch_,
+                 {0, block_depth_},
+                 {begin, std::min(product_.columns, begin + count * kernels_.panel_width)}};
+  }
+
+  std::optional<Block> After(const Block& block) const {
+    const int64_t k = block.depth.end;
+    if (k < product_.depth) return Block{block.batch, {k, std::min(product_.depth, k + block_depth_)}, block.columns};
+    return BlockAt(block.batch * panels_per_batch_ + CeilDiv(block.columns.end, kernels_.panel_width));
+  }
+
+  void MultiplyBlock(Range rows, const Block& block, Prefetcher prefetcher) const {
+    const float* panels = b_.Panels(block, scratch_);
+    const int64_t width = kernels_.panel_width;
+    const int64_t depth = block.depth.size();
+    const int64_t steps =
+        CeilDiv(rows.size(), kTileRows) * CeilDiv(block.columns.size(), width) * CeilDiv(depth, kPrefetchStep);
+    Tile tile = {};
+    tile.a_stride = product_.a.row_stride;
+    tile.c_stride = product_.c_row_stride;
+    tile.depth = depth;
+    tile.accumulate = block.depth.begin > 0;
+    tile.lines_per_step = CeilDiv(prefetcher.rows * prefetcher.lines_per_row, steps);
+    for (int64_t i = rows.begin; i < rows.end; i += tile.rows) {
+      // Two middling tiles at the end are faster than a full one and a thin one.
+      const int64_t left = rows.end - i;
+      tile.rows = left >= 2 * kTileRows ? kTileRows : left <= kTileRows ? left : CeilDiv(left, 2);
+      tile.a = product_.a.At(block.batch, i, block.depth.begin);
+      tile.next_a = tile.a + (left > tile.rows ? tile.rows * tile.a_stride : 0);
+      tile.row_bias = product_.row_bias ? product_.row_bias + i : nullptr;
+      for (int64_t j = block.columns.begin; j < block.columns.end; j += width) {
+        tile.panel = panels + (j - block.columns.begin) * depth;
+        tile.columns = std::min(width, block.columns.end - j);
+        tile.c = product_.c + block.batch * product_.c_batch_stride + i * tile.c_stride + j;
+        tile.column_bias = product_.column_bias ? product_.column_bias + j : nullptr;
+        kernels_.multiply_tile(tile, prefetcher);
+      }
+    }
+  }
+
+  const VectorKernels& kernels_;
+  const Product& product_;
+  const PanelSource& b_;
+  Range panels_;
+  float* scratch_;
+  int64_t panels_per_batch_;
+  int64_t block_depth_;
+  int64_t block_panels_;
+};
+
+}  // namespace
+
+absl::Status Multiply(const Processor& processor, const Product& product, const PanelSource& b) {
+  const int64_t width = processor.kernels->panel_width;
+  const int64_t work = product.batch * (product.rows + kLayoutCostInRows) * product.columns * product.depth;
+  const int threads = processor.PartsFor(work, kMultiplyAddsPerThread);
+  const int row_parts = RowParts(product, threads, width);
+  const int panel_parts = threads / row_parts;
+  MYDEV_ASSIGN_OR_RETURN(float* scratch, Scratch(threads * kBlockFloats));
+  processor.run(row_parts * panel_parts, [&](int part) {
+    const Range rows = Share(product.rows, part % row_parts, row_parts, kTileRows);
+    const Range panels = Share(product.batch * CeilDiv(product.columns, width), part / row_parts, panel_parts);
+    const Worker worker(*processor.kernels, product, b, panels, scratch + part * kBlockFloats);
+    const int64_t bands = CeilDiv(rows.size(), kMaxBandRows);
+    for (int64_t band = 0; band < bands; ++band) {
+      const Range share = Share(rows.size(), band, bands, kTileRows);
+      worker.MultiplyBand({rows.begin + share.begin, rows.begin + share.end});
+    }
+  });
+  return absl::OkStatus();
+}
+
+void CopyTransposed(const Processor& processor, const Matrices& source, int64_t batch, int64_t rows, int64_t columns,
+                    float* out) {
+  constexpr int64_t kSide = 64;
+  const int64_t bands = CeilDiv(rows, kSide);
+  processor.ForEachShare(batch * bands, std::min(kSide, rows) * columns, [&](Range share) {
+    for (int64_t task = share.begin; task < share.end; ++task) {
+      const int64_t n = task / bands;
+      const int64_t i = task % bands * kSide;
+      processor.kernels->transpose(source.At(n, i, 0), source.column_stride, columns, std::min(kSide, rows - i),
+                                   out + (n * rows + i) * columns, columns, /*pad=*/false);
+    }
+  });
+}
+
+}  // namespace mydev::host

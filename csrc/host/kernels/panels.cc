@@ -1,0 +1,64 @@
+#include "csrc/host/kernels/panels.h"
+
+#include <algorithm>
+
+namespace mydev::host {
+
+int64_t BlockDepth(int64_t depth) {
+  return std::min(depth, RoundUp(CeilDiv(depth, CeilDiv(depth, kMaxBlockDepth)), kFloatsPerLine));
+}
+
+const float* StridedPanels::Panels(const Block& block, float* scratch) const {
+  const int64_t depth = block.depth.size();
+  const int64_t columns = block.columns.size();
+  const float* source = matrices_.At(block.batch, block.depth.begin, block.columns.begin);
+  if (matrices_.column_stride == 1) {
+    kernels_.copy_to_panels(source, matrices_.row_stride, depth, columns, scratch);
+    return scratch;
+  }
+  const int64_t width = kernels_.panel_width;
+  for (int64_t j = 0; j < columns; j += width) {
+    kernels_.transpose(source + j * matrices_.column_stride, matrices_.column_stride, std::min(width, columns - j),
+                       depth, scratch + j * depth, width, /*pad=*/true);
+  }
+  return scratch;
+}
+
+Prefetcher StridedPanels::Footprint(const Block& block) const {
+  const bool by_rows = matrices_.column_stride == 1;
+  return {.row = matrices_.At(block.batch, block.depth.begin, block.columns.begin),
+          .row_stride = by_rows ? matrices_.row_stride : matrices_.column_stride,
+          .rows = (by_rows ? block.depth : block.columns).size(),
+          .lines_per_row = CeilDiv((by_rows ? block.columns : block.depth).size(), kFloatsPerLine)};
+}
+
+int64_t PackedPanels::Bytes(const Processor& processor, int64_t depth, int64_t columns) {
+  return depth * RoundUp(columns, processor.kernels->panel_width) * sizeof(float);
+}
+
+absl::StatusOr<PackedPanels> PackedPanels::Pack(const Processor& processor, const Matrices& matrix, int64_t depth,
+                                                int64_t columns) {
+  const int64_t width = processor.kernels->panel_width;
+  const int64_t padded_columns = RoundUp(columns, width);
+  MYDEV_ASSIGN_OR_RETURN(AlignedFloats data, AllocateFloats(depth * padded_columns));
+  PackedPanels packed(std::move(data), padded_columns);
+  const StridedPanels source(*processor.kernels, matrix);
+  const int64_t block_depth = BlockDepth(depth);
+  processor.run(processor.threads, [&](int part) {
+    for (int64_t k = 0; k < depth; k += block_depth) {
+      const Block block = {0, {k, std::min(depth, k + block_depth)}, Share(columns, part, processor.threads, width)};
+      source.Panels(block, packed.Find(block));
+    }
+  });
+  return packed;
+}
+
+float* PackedPanels::Find(const Block& block) const {
+  return data_.get() + block.depth.begin * padded_columns_ + block.columns.begin * block.depth.size();
+}
+
+Prefetcher PackedPanels::Footprint(const Block& block) const {
+  return {.row = Find(block), .rows = 1, .lines_per_row = block.depth.size() * block.columns.size() / kFloatsPerLine};
+}
+
+}  // namespace mydev::host

@@ -1,0 +1,78 @@
+// The right-hand side of a matrix product, in the form that the register tile reads.
+//
+// A panel is `panel_width` columns of a block, stored row after row. A block's panels follow one another.
+#pragma once
+
+#include <cstdint>
+
+#include "csrc/host/kernels/processor.h"
+
+namespace mydev::host {
+
+struct Block {
+  int64_t batch;
+  Range depth;
+  Range columns;  // Starts at a multiple of the panel width.
+};
+
+// Deeper blocks are a little faster, but their longer chains of additions round worse than MKL does.
+inline constexpr int64_t kMaxBlockDepth = 384;
+
+// The depth of a product's blocks. It fixes the order of additions, so it depends on nothing else.
+int64_t BlockDepth(int64_t depth);
+
+class PanelSource {
+ public:
+  virtual ~PanelSource() = default;
+
+  // The block's panels, laid out in `scratch` unless they exist already.
+  virtual const float* Panels(const Block& block, float* scratch) const = 0;
+  // The memory that Panels() will read.
+  virtual Prefetcher Footprint(const Block& block) const = 0;
+};
+
+// A batch of matrices in which either rows or columns are contiguous.
+struct Matrices {
+  const float* data;
+  int64_t batch_stride;
+  int64_t row_stride;
+  int64_t column_stride;
+
+  const float* At(int64_t batch, int64_t row, int64_t column) const {
+    return data + batch * batch_stride + row * row_stride + column * column_stride;
+  }
+  bool operator==(const Matrices&) const = default;
+};
+
+class StridedPanels final : public PanelSource {
+ public:
+  StridedPanels(const VectorKernels& kernels, const Matrices& matrices) : kernels_(kernels), matrices_(matrices) {}
+
+  const float* Panels(const Block& block, float* scratch) const override;
+  Prefetcher Footprint(const Block& block) const override;
+
+ private:
+  const VectorKernels& kernels_;
+  Matrices matrices_;
+};
+
+// Every panel of one matrix, laid out ahead of time. Products with it have the same bits as with its source.
+class PackedPanels final : public PanelSource {
+ public:
+  static absl::StatusOr<PackedPanels> Pack(const Processor& processor, const Matrices& matrix, int64_t depth,
+                                           int64_t columns);
+  static int64_t Bytes(const Processor& processor, int64_t depth, int64_t columns);
+
+  const float* Panels(const Block& block, float* /*scratch*/) const override { return Find(block); }
+  Prefetcher Footprint(const Block& block) const override;
+
+ private:
+  PackedPanels(AlignedFloats data, int64_t padded_columns) : data_(std::move(data)), padded_columns_(padded_columns) {}
+
+  float* Find(const Block& block) const;
+
+  AlignedFloats data_;
+  int64_t padded_columns_;
+};
+
+}  // namespace mydev::host

@@ -1,0 +1,50 @@
+// What a host kernel runs on: an instruction set, some threads and scratch memory.
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+
+#include "absl/functional/function_ref.h"
+#include "csrc/core/status.h"
+#include "csrc/host/kernels/vector_kernels.h"
+
+namespace mydev::host {
+
+struct Range {
+  int64_t begin;
+  int64_t end;
+
+  int64_t size() const { return end - begin; }
+};
+
+struct Processor {
+  const VectorKernels* kernels;
+  int threads;
+  // Calls `work` once with each number below `parts`, side by side where it can.
+  void (*run)(int parts, absl::FunctionRef<void(int)> work);
+
+  // How many threads `work` is worth, if a thread should get at least `grain` of it.
+  int PartsFor(int64_t work, int64_t grain) const;
+
+  // Shares [0, count) between threads, for memory-bound work on items of `item_size` elements.
+  void ForEachShare(int64_t count, int64_t item_size, absl::FunctionRef<void(Range)> work) const;
+};
+
+constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t RoundUp(int64_t a, int64_t multiple) { return CeilDiv(a, multiple) * multiple; }
+
+// One of `parts` nearly equal shares of [0, size), cut at multiples of `unit`.
+Range Share(int64_t size, int64_t part, int64_t parts, int64_t unit = 1);
+
+struct FreeFloats {
+  void operator()(float* data) const { std::free(data); }
+};
+using AlignedFloats = std::unique_ptr<float[], FreeFloats>;
+
+absl::StatusOr<AlignedFloats> AllocateFloats(int64_t count);
+
+// Memory that the calling thread keeps; good until its next call.
+absl::StatusOr<float*> Scratch(int64_t count);
+
+}  // namespace mydev::host

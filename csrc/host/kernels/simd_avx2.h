@@ -1,0 +1,52 @@
+// The vector operations that the kernels are written in, for AVX2 with FMA.
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstdint>
+
+namespace mydev::host::avx2 {
+
+inline constexpr int kLanes = 8;
+inline constexpr int kTileVectors = 2;
+inline constexpr int kRegisters = 16;
+
+using Vec = __m256;
+using Mask = __m256i;
+
+// Lanes [first, last), both within [0, kLanes].
+inline Mask Lanes(int first, int last) {
+  const __m256i lane = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+  return _mm256_andnot_si256(_mm256_cmpgt_epi32(_mm256_set1_epi32(first), lane),
+                             _mm256_cmpgt_epi32(_mm256_set1_epi32(last), lane));
+}
+
+inline Vec Broadcast(float value) { return _mm256_set1_ps(value); }
+inline Vec Load(const float* from) { return _mm256_loadu_ps(from); }
+inline Vec Load(const float* from, Mask mask) { return _mm256_maskload_ps(from, mask); }
+inline void Store(float* to, Vec value) { _mm256_storeu_ps(to, value); }
+inline void Store(float* to, Vec value, Mask mask) { _mm256_maskstore_ps(to, mask, value); }
+inline Vec MultiplyAdd(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+
+inline float Sum(Vec value) {
+  const __m128 half = _mm256_castps256_ps128(value) + _mm256_extractf128_ps(value, 1);
+  return (half[0] + half[2]) + (half[1] + half[3]);
+}
+
+inline float Largest(Vec value) {
+  __m128 half = _mm_max_ps(_mm256_castps256_ps128(value), _mm256_extractf128_ps(value, 1));
+  half = _mm_max_ps(half, _mm_movehl_ps(half, half));
+  return half[0] > half[1] ? half[0] : half[1];
+}
+
+// The even and the odd lanes of `low` followed by those of `high`.
+inline Vec EvenLanes(Vec low, Vec high) {
+  return _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(_mm256_shuffle_ps(low, high, 0x88)), 0xd8));
+}
+inline Vec OddLanes(Vec low, Vec high) {
+  return _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(_mm256_shuffle_ps(low, high, 0xdd)), 0xd8));
+}
+
+}  // namespace mydev::host::avx2
+
+#define MYDEV_SIMD avx2
