@@ -16,6 +16,15 @@ target_precompile_headers(torch_mydev PRIVATE <ATen/core/Tensor.h> <ATen/core/di
 file(GLOB_RECURSE op_sources CONFIGURE_DEPENDS ops/*.cpp)
 set_source_files_properties(${op_sources} PROPERTIES COMPILE_OPTIONS -O1)
 
+# The host engine's kernels run on PyTorch's own OpenMP threads, and its wheels use GCC's runtime.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set_source_files_properties(host/processor.cpp PROPERTIES COMPILE_OPTIONS -fopenmp SKIP_PRECOMPILE_HEADERS ON)
+  file(GLOB bundled_openmp ${TORCH_DIR}/lib/libgomp*.so* ${TORCH_DIR}.libs/libgomp*.so*)
+  target_link_libraries(torch_mydev PRIVATE $<IF:$<BOOL:${bundled_openmp}>,${bundled_openmp},gomp>)
+else()
+  message(WARNING "Only a build with GCC has the host engine's faster kernels.")
+endif()
+
 if(binding_sources)
   Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
   # PyTorch's own copy of pybind11, so that its casters for tensors and devices apply.

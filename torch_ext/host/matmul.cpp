@@ -1,0 +1,149 @@
+// mm, addmm and bmm in float32, which linear and matmul are made of.
+#include <algorithm>
+
+#include "csrc/host/kernels/gemm.h"
+#include "csrc/host/kernels/packed_weights.h"
+#include "csrc/host/machine.h"
+#include "torch_ext/device/registration.h"
+#include "torch_ext/device/storage.h"
+#include "torch_ext/host/shortcut.h"
+#include "torch_ext/ops/operands.h"
+
+namespace torch_mydev::host {
+namespace {
+
+using mydev::host::Matrices;
+
+// Narrower products leave most lanes empty.
+constexpr int64_t kMinColumns = 8;
+constexpr int64_t kMinStreamedDepth = 32;
+// With more rows, laying the weights out on the way costs next to nothing.
+constexpr int64_t kMaxRowsForPacking = 384;
+constexpr int64_t kMinElementsForPacking = 1 << 14;
+
+mydev::host::PackedWeights& GetPackedWeights() {
+  static auto* const cache =
+      new mydev::host::PackedWeights(static_cast<int64_t>(mydev::GetSettings().packed_weights_limit.value_or(
+          std::min(mydev::host::MachineMemory().total / 8, size_t{2} << 30))));
+  return *cache;
+}
+
+Matrices MatricesOf(const at::Tensor& tensor) {
+  return {Floats(tensor), tensor.dim() == 3 ? tensor.stride(0) : 0, tensor.stride(-2),
+          tensor.size(-1) == 1 ? 1 : tensor.stride(-1)};
+}
+
+at::Tensor WithContiguousRows(const mydev::host::Processor& processor, const at::Tensor& tensor) {
+  const Matrices matrices = MatricesOf(tensor);
+  if (matrices.column_stride == 1) return tensor;
+  if (matrices.row_stride != 1) return tensor.contiguous();
+  at::Tensor copy = NewTensor(tensor.sizes(), at::kFloat);
+  CopyTransposed(processor, matrices, tensor.dim() == 3 ? tensor.size(0) : 1, tensor.size(-2), tensor.size(-1),
+                 MutableFloats(copy));
+  return copy;
+}
+
+std::shared_ptr<const mydev::host::PackedPanels> FindPacked(const mydev::host::Processor& processor,
+                                                            const at::Tensor& b, int64_t rows) {
+  const mydev::BufferPtr* buffer = FindBuffer(b.storage().data_ptr());
+  if (!buffer || b.dim() != 2 || b.numel() < kMinElementsForPacking) return nullptr;
+  if (rows > mydev::host::kMaxStreamedRows && rows <= kMaxRowsForPacking) {
+    return GetPackedWeights().Use(processor, **buffer, MatricesOf(b), b.size(0), b.size(1));
+  }
+  GetPackedWeights().DropIfStale(**buffer);
+  return nullptr;
+}
+
+void MultiplyInto(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, const float* bias) {
+  const mydev::host::Processor processor = GetProcessor();
+  const at::Tensor a = WithContiguousRows(processor, left);
+  const at::Tensor b = right.stride(-1) == 1 || right.stride(-2) == 1 ? right : right.contiguous();
+  const mydev::host::Product product = {.batch = out.dim() == 3 ? out.size(0) : 1,
+                                        .rows = out.size(-2),
+                                        .columns = out.size(-1),
+                                        .depth = a.size(-1),
+                                        .a = MatricesOf(a),
+                                        .c = MutableFloats(out),
+                                        .c_batch_stride = out.size(-2) * out.size(-1),
+                                        .c_row_stride = out.size(-1),
+                                        .column_bias = bias};
+  if (const auto packed = FindPacked(processor, b, product.rows)) {
+    Check(Multiply(processor, product, *packed));
+  } else if (product.rows <= mydev::host::kMaxStreamedRows && product.depth >= kMinStreamedDepth) {
+    Check(MultiplyFewRows(processor, product, MatricesOf(b)));
+  } else {
+    Check(Multiply(processor, product, mydev::host::StridedPanels(*processor.kernels, MatricesOf(b))));
+  }
+}
+
+bool CanMultiply(const at::Tensor& a, const at::Tensor& b, int64_t dims) {
+  return IsPlainFloat(a) && IsPlainFloat(b) && a.dim() == dims && b.dim() == dims && a.size(-1) == b.size(-2) &&
+         (dims == 2 || a.size(0) == b.size(0)) && b.size(-1) >= kMinColumns;
+}
+
+bool IsBias(const at::Tensor& bias, const at::Tensor& b, const at::Scalar& beta, const at::Scalar& alpha) {
+  const auto is_one = [](const at::Scalar& value) { return !value.isComplex() && value.toDouble() == 1; };
+  return IsContiguousFloat(bias) && (bias.dim() == 1 || bias.dim() == 2) && bias.size(-1) == b.size(1) &&
+         bias.numel() == b.size(1) && is_one(beta) && is_one(alpha);
+}
+
+at::DimVector ProductSizes(const at::Tensor& a, const at::Tensor& b) {
+  at::DimVector sizes(a.sizes());
+  sizes.back() = b.size(-1);
+  return sizes;
+}
+
+bool CanReceive(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b) {
+  return IsContiguousFloat(out) && out.sizes() == at::IntArrayRef(ProductSizes(a, b)) && !out.is_alias_of(a) &&
+         !out.is_alias_of(b);
+}
+
+at::Tensor NewProduct(const at::Tensor& a, const at::Tensor& b, const float* bias) {
+  at::Tensor out = NewTensor(ProductSizes(a, b), at::kFloat);
+  MultiplyInto(out, a, b, bias);
+  return out;
+}
+
+template <int64_t kDims>
+std::optional<at::Tensor> Product(const at::Tensor& a, const at::Tensor& b) {
+  if (!CanMultiply(a, b, kDims)) return std::nullopt;
+  return NewProduct(a, b, nullptr);
+}
+
+template <int64_t kDims>
+at::Tensor* ProductOut(const at::Tensor& a, const at::Tensor& b, at::Tensor& out) {
+  if (!CanMultiply(a, b, kDims) || !CanReceive(out, a, b)) return nullptr;
+  MultiplyInto(out, a, b, nullptr);
+  return &out;
+}
+
+std::optional<at::Tensor> Addmm(const at::Tensor& bias, const at::Tensor& a, const at::Tensor& b,
+                                const at::Scalar& beta, const at::Scalar& alpha) {
+  if (!CanMultiply(a, b, 2) || !IsBias(bias, b, beta, alpha)) return std::nullopt;
+  return NewProduct(a, b, Floats(bias));
+}
+
+at::Tensor* AddmmOut(const at::Tensor& bias, const at::Tensor& a, const at::Tensor& b, const at::Scalar& beta,
+                     const at::Scalar& alpha, at::Tensor& out) {
+  if (!CanMultiply(a, b, 2) || !IsBias(bias, b, beta, alpha) || !CanReceive(out, a, b) || out.is_alias_of(bias))
+    return nullptr;
+  MultiplyInto(out, a, b, Floats(bias));
+  return &out;
+}
+
+}  // namespace
+
+MYDEV_HOST_OPS(table) {
+  AddShortcut(table, "mm", &Product<2>);
+  AddShortcut(table, "mm.out", &ProductOut<2>);
+  AddShortcut(table, "bmm", &Product<3>);
+  AddShortcut(table, "bmm.out", &ProductOut<3>);
+  AddShortcut(table, "addmm", &Addmm);
+  AddShortcut(table, "addmm.out", &AddmmOut);
+}
+
+TORCH_LIBRARY_FRAGMENT(mydev, library) {
+  library.def("packed_weight_bytes", []() -> int64_t { return HasStarted() ? GetPackedWeights().bytes() : 0; });
+}
+
+}  // namespace torch_mydev::host

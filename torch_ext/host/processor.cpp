@@ -1,0 +1,35 @@
+// The only file built with OpenMP, which at::parallel_for needs in its caller.
+#include "torch_ext/host/processor.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/Version.h>
+
+namespace torch_mydev::host {
+namespace {
+
+const mydev::host::VectorKernels* ChosenKernels() {
+  static const mydev::host::VectorKernels* const kernels = []() -> const mydev::host::VectorKernels* {
+#if defined(_OPENMP) || !AT_PARALLEL_OPENMP
+    const std::string capability = at::get_cpu_capability();
+    if (capability == "AVX512") return mydev::host::Avx512Kernels();
+    if (capability == "AVX2") return mydev::host::Avx2Kernels();
+#endif
+    return nullptr;
+  }();
+  return kernels;
+}
+
+void RunParts(int parts, absl::FunctionRef<void(int)> work) {
+  if (parts == 1) return work(0);
+  at::parallel_for(0, parts, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end; ++part) work(static_cast<int>(part));
+  });
+}
+
+}  // namespace
+
+bool HasOwnKernels() { return ChosenKernels() != nullptr; }
+
+mydev::host::Processor GetProcessor() { return {ChosenKernels(), at::get_num_threads(), &RunParts}; }
+
+}  // namespace torch_mydev::host

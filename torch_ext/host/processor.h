@@ -1,0 +1,42 @@
+// What the host engine's own kernels need from PyTorch: its threads, its choice of instructions, and plain tensors.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+
+#include "csrc/host/kernels/processor.h"
+
+namespace torch_mydev::host {
+
+// Whether we have kernels for the instruction set that ATen chose, which ATEN_CPU_CAPABILITY can lower.
+bool HasOwnKernels();
+
+// Needs HasOwnKernels(). Runs on PyTorch's intra-op threads.
+mydev::host::Processor GetProcessor();
+
+// A tensor on mydev whose elements can be read where they lie, and which has some.
+inline bool IsPlain(const at::Tensor& tensor) {
+  constexpr c10::DispatchKeySet kLazy({c10::DispatchKey::Negative, c10::DispatchKey::Conjugate,
+                                       c10::DispatchKey::ZeroTensor, c10::DispatchKey::Python});
+  return tensor.defined() && tensor.is_privateuseone() && !tensor.key_set().has_any(kLazy) && tensor.has_storage() &&
+         tensor.numel() > 0 && tensor.storage().nbytes() > 0;
+}
+
+inline bool IsPlainFloat(const at::Tensor& tensor) { return tensor.scalar_type() == at::kFloat && IsPlain(tensor); }
+inline bool IsContiguousFloat(const at::Tensor& tensor) { return IsPlainFloat(tensor) && tensor.is_contiguous(); }
+
+inline bool IsPresent(const std::optional<at::Tensor>& tensor) { return tensor && tensor->defined(); }
+
+// For weights and biases.
+inline bool IsAbsentOrContiguousFloat(const std::optional<at::Tensor>& tensor, at::IntArrayRef sizes) {
+  return !IsPresent(tensor) || (IsContiguousFloat(*tensor) && tensor->sizes() == sizes);
+}
+
+inline const float* Floats(const at::Tensor& tensor) { return static_cast<const float*>(tensor.const_data_ptr()); }
+inline const float* Floats(const std::optional<at::Tensor>& tensor) {
+  return IsPresent(tensor) ? Floats(*tensor) : nullptr;
+}
+inline float* MutableFloats(const at::Tensor& tensor) { return static_cast<float*>(tensor.mutable_data_ptr()); }
+
+}  // namespace torch_mydev::host
