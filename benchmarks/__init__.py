@@ -1,0 +1,1 @@
+"""Times mydev beside its peers. Run `python -m benchmarks --help`."""

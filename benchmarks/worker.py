@@ -1,0 +1,94 @@
+"""One side of one workload, in a process of its own. It answers requests from runner.py."""
+
+import gc
+import importlib
+import re
+import sys
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks.sides import Side
+from benchmarks.workloads import WORKLOADS, Setting, Source, Step
+
+# Enough for compilers, caches and packed weights to settle.
+WARM_UP_CALLS = 4
+
+
+def onnx_step(source: Source, pretrained: bool) -> Step:
+    import onnxruntime
+
+    model, x = source(pretrained)
+    program = torch.onnx.export(model.eval(), (x,), dynamo=True, verbose=False)
+    assert program is not None
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options)
+    feed = {session.get_inputs()[0].name: x.numpy()}
+    return lambda: torch.from_numpy(session.run(None, feed)[0])
+
+
+class Worker:
+    def __init__(self, workload: str, side: Side, pretrained: bool) -> None:
+        self.side = side
+        if side.device == "mydev":
+            importlib.import_module("torch_mydev")
+        self.module = getattr(torch, side.device)
+        self.on_gpu = side.device == "cuda" or (side.device == "mydev" and self.module.engine() != "host")
+        if self.on_gpu:
+            torch.backends.cudnn.allow_tf32 = False
+        torch.manual_seed(0)
+        source = WORKLOADS[workload].exportable
+        if side.onnx and source:
+            self.step = onnx_step(source, pretrained)
+        else:
+            self.step = WORKLOADS[workload].build(Setting(side.device, pretrained, side.compiled))
+
+    def warm_up(self) -> Any:
+        """Returns the last call's output. Peak memory counts from here, so loading and compiling are left out."""
+        for _ in range(WARM_UP_CALLS):
+            output = self.step().cpu().numpy()
+        gc.collect()
+        if self.on_gpu:
+            self.module.reset_peak_memory_stats()
+        with suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")
+        return output
+
+    def seconds_per_call(self, calls: int) -> float:
+        step = self.step
+        self.module.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            step()
+        self.module.synchronize()
+        return (time.perf_counter() - start) / calls
+
+    def facts(self) -> dict[str, Any]:
+        if self.on_gpu:
+            peak = self.module.max_memory_allocated()
+        else:
+            peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+        ours = self.side.device == "mydev"
+        return {
+            "peak_bytes": peak,
+            "packed_bytes": torch.ops.mydev.packed_weight_bytes() if ours else 0,
+            "fallbacks": self.module.fallback_counts() if ours else {},
+            "device_name": None if self.side.device == "cpu" else self.module.get_device_name(),
+        }
+
+
+def serve(connection: Connection) -> None:
+    worker = Worker(*connection.recv())
+    with suppress(EOFError):
+        while True:
+            method, *arguments = connection.recv()
+            connection.send(getattr(worker, method)(*arguments))
+
+
+if __name__ == "__main__":
+    serve(Connection(int(sys.argv[1])))
