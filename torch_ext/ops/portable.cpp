@@ -1,0 +1,51 @@
+#include "torch_ext/ops/portable.h"
+
+#include "torch_ext/ops/cpu_road.h"
+
+namespace torch_mydev {
+namespace {
+
+class BoxedFunctor final : public c10::OperatorKernel {
+ public:
+  BoxedFunctor(const c10::OperatorHandle& op, BoxedFunction kernel) : facts_(op), kernel_(std::move(kernel)) {}
+
+  void operator()(const c10::OperatorHandle& /*op*/, c10::DispatchKeySet /*keys*/, torch::jit::Stack* stack) const {
+    kernel_(facts_, *stack);
+  }
+
+ private:
+  OpFacts facts_;
+  BoxedFunction kernel_;
+};
+
+void RunPortableInScope(const OpFacts& facts, torch::jit::Stack& stack) {
+  const size_t count = facts.op.schema().arguments().size();
+  const size_t first = stack.size() - count;
+  const OpScope scope(facts, torch::jit::last(stack, count));
+  // A boxed call may move from its arguments.
+  const c10::SmallVector<c10::IValue, 6> arguments(stack.begin() + first, stack.end());
+  try {
+    RunPortable(facts, stack);
+  } catch (const Unsupported& reason) {
+    stack.resize(first);
+    stack.insert(stack.end(), arguments.begin(), arguments.end());
+    RunOnCpu(facts, scope.device(), reason.msg(), stack);
+  }
+}
+
+}  // namespace
+
+void AddBoxed(OpTable& table, const std::string& name, BoxedFunction kernel) {
+  table.AddBare(name, torch::CppFunction::makeFromBoxedFunctor(
+                          std::make_unique<BoxedFunctor>(internal::FindOp(name), std::move(kernel))));
+}
+
+void RunPortable(const OpFacts& facts, torch::jit::Stack& stack) {
+  facts.op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+}
+
+void AddPortable(OpTable& table, std::initializer_list<const char*> names) {
+  for (const char* name : names) AddBoxed(table, name, &RunPortableInScope);
+}
+
+}  // namespace torch_mydev
