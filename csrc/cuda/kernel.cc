@@ -2,6 +2,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "csrc/cuda/kernel_state.h"
+#include "csrc/runtime/activity.h"
 
 namespace mydev::cuda {
 namespace {
@@ -52,6 +53,7 @@ absl::Status Kernel::LaunchWith(Stream stream, const LaunchShape& shape,
                                 absl::Span<const KernelArgument> arguments) const {
   if (shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0) return absl::OkStatus();
   MYDEV_ASSIGN_OR_RETURN(const LoadedKernel* kernel, state_->LoadFor(stream));
+  const ActivityScope activity(ActivityKind::kKernel, state_->name(), stream);
   MYDEV_RETURN_IF_ERROR(Submit(*kernel, stream, shape, arguments), "launching the kernel '", state_->name(), "'");
   return absl::OkStatus();
 }

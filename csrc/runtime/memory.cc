@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "csrc/runtime/activity.h"
 #include "csrc/runtime/allocators.h"
 #include "csrc/runtime/runtime.h"
 #include "csrc/runtime/synchronize.h"
@@ -14,16 +15,24 @@ namespace {
 // A larger pageable upload waits, which costs less than pinning as much again.
 constexpr size_t kLargestStagedUpload = size_t{16} << 20;
 
+absl::Status QueueCopy(Location to, Location from, size_t bytes, Stream stream) {
+  const char* name = from.device == Location::kHost ? "Memcpy HtoD"
+                     : to.device == Location::kHost ? "Memcpy DtoH"
+                                                    : "Memcpy DtoD";
+  const ActivityScope activity(ActivityKind::kCopy, name, stream);
+  return GetEngine().Copy(to, from, bytes, stream);
+}
+
 absl::Status CopyBetweenDevices(Location to, Location from, size_t bytes) {
   const Stream source = CurrentStream(from.device);
   const Stream target = CurrentStream(to.device);
   MYDEV_RETURN_IF_ERROR(WaitStream(source, target));
-  MYDEV_RETURN_IF_ERROR(GetEngine().Copy(to, from, bytes, source));
+  MYDEV_RETURN_IF_ERROR(QueueCopy(to, from, bytes, source));
   return WaitStream(target, source);
 }
 
 absl::Status CopyWithPinned(Location to, Location from, size_t bytes, Stream stream, BufferPtr pinned) {
-  MYDEV_RETURN_IF_ERROR(GetEngine().Copy(to, from, bytes, stream));
+  MYDEV_RETURN_IF_ERROR(QueueCopy(to, from, bytes, stream));
   RecordStream(*pinned, stream);
   if (const CapturePtr capture = CaptureOf(stream)) KeepForReplay(*capture, std::move(pinned));
   return absl::OkStatus();
@@ -34,7 +43,7 @@ absl::Status CopyWithHost(Location to, Location from, size_t bytes, bool non_blo
   const bool upload = from.device == Location::kHost;
   const Stream stream = CurrentStream(upload ? to.device : from.device);
   if (non_blocking) {
-    if (engine.traits().host_memory) return engine.Copy(to, from, bytes, stream);
+    if (engine.traits().host_memory) return QueueCopy(to, from, bytes, stream);
     if (BufferPtr pinned = FindPinned(upload ? from.data : to.data)) {
       return CopyWithPinned(to, from, bytes, stream, std::move(pinned));
     }
@@ -45,7 +54,7 @@ absl::Status CopyWithHost(Location to, Location from, size_t bytes, bool non_blo
     }
   }
   MYDEV_RETURN_IF_ERROR(AnnounceSynchronize(stream, upload ? "wait for a copy from the CPU" : "read a value back"));
-  MYDEV_RETURN_IF_ERROR(engine.Copy(to, from, bytes, stream));
+  MYDEV_RETURN_IF_ERROR(QueueCopy(to, from, bytes, stream));
   return engine.SynchronizeStream(stream);
 }
 

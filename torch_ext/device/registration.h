@@ -6,6 +6,7 @@ namespace torch_mydev {
 void RegisterGuard();
 void RegisterAllocators();
 void RegisterHooks();
+void RegisterProfiler();
 
 // Whether EnsureStarted() has succeeded.
 bool HasStarted();

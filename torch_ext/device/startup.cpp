@@ -25,6 +25,7 @@ const bool registered = [] {
   RegisterGuard();
   RegisterAllocators();
   RegisterHooks();
+  RegisterProfiler();
   return true;
 }();
 
