@@ -28,7 +28,7 @@ endif()
 if(binding_sources)
   Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
   # PyTorch's own copy of pybind11, so that its casters for tensors and devices apply.
-  target_link_libraries(_C PRIVATE torch_mydev ${TORCH_DIR}/lib/libtorch_python.so)
+  target_link_libraries(_C PRIVATE torch_mydev mydev_cuda_headers ${TORCH_DIR}/lib/libtorch_python.so)
   target_compile_options(_C PRIVATE -O1)
   set_target_properties(_C PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${MYDEV_PACKAGE_DIR} CXX_VISIBILITY_PRESET hidden)
 endif()

@@ -4,9 +4,12 @@ from pathlib import Path
 
 from torch_mydev import _registration, sim
 
-__all__ = ["cmake_prefix_path", "sim"]
+__all__ = ["cmake_prefix_path", "interop", "sim"]
 __version__ = "0.1.0"
 
 cmake_prefix_path = str(Path(__file__).parent / "share" / "cmake")
 
 _registration.register()
+
+# These need the compiled library, which register() loads once it knows that is safe.
+from torch_mydev import interop  # noqa: E402

@@ -1,6 +1,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 
+#include "csrc/cuda/loader.h"
 #include "csrc/runtime/allocators.h"
 #include "csrc/runtime/device_mapper.h"
 #include "csrc/runtime/fork.h"
@@ -25,6 +26,13 @@ py::dict EngineInfo() {
   return py::dict("name"_a = Name(engine.kind()), "reason"_a = mydev::GetEngineChoice().reason,
                   "device_count"_a = engine.device_count(), "host_memory"_a = engine.traits().host_memory,
                   "cache_dir"_a = mydev::GetSettings().cache_dir);
+}
+
+py::list OpenedLibraries() {
+  py::list libraries;
+  for (const auto& [role, path, version] : mydev::cuda::OpenedLibraries())
+    libraries.append(py::make_tuple(role, path, version));
+  return libraries;
 }
 
 py::dict Properties(int index) {
@@ -52,6 +60,7 @@ void BindDevices(py::module_& module) {
   module.def("has_started", HasStarted);
   module.def("in_bad_fork", mydev::InBadFork);
   module.def("engine_info", EngineInfo);
+  module.def("opened_libraries", OpenedLibraries);
   module.def("fallback_counts", FallbackCounts);
 
   module.def("resolve_device", ResolveDeviceIndex);

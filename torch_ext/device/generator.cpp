@@ -9,6 +9,7 @@
 #include "csrc/core/settings.h"
 #include "csrc/core/tensor.h"
 #include "csrc/runtime/device_mapper.h"
+#include "torch_ext/device/graph.h"
 #include "torch_ext/device/philox_generator.h"
 #include "torch_ext/device/streams.h"
 
@@ -119,7 +120,10 @@ void SeedAllDevices(uint64_t seed) {
 }
 
 mydev::device::PhiloxState ReservePhilox(const std::optional<at::Generator>& generator, uint64_t draws_per_thread) {
-  const Position position = CounterOrDefault(generator)->Advance(mydev::RoundUp(draws_per_thread, kDrawsPerBlock));
+  const std::shared_ptr<PhiloxCounter> counter = CounterOrDefault(generator);
+  const uint64_t draws = mydev::RoundUp(draws_per_thread, kDrawsPerBlock);
+  if (const auto replayed = Graph::ReserveIfCapturing(counter, draws)) return *replayed;
+  const Position position = counter->Advance(draws);
   return {position.seed, position.offset, nullptr};
 }
 

@@ -4,13 +4,15 @@
 from typing import Any
 
 from torch_mydev import _C
-from torch_mydev.device import amp, devices, memory, random, streams
+from torch_mydev.device import amp, devices, graphs, memory, nvtx, random, streams
 
 # PyTorch looks up these private names on every device module.
 from torch_mydev.device._utils import _get_device_index, _lazy_init
 from torch_mydev.device.amp import get_amp_supported_dtype
 from torch_mydev.device.devices import *
 from torch_mydev.device.devices import _exchange_device
+from torch_mydev.device.graphed_callables import *
+from torch_mydev.device.graphs import *
 from torch_mydev.device.memory import *
 from torch_mydev.device.random import *
 from torch_mydev.device.streams import *

@@ -38,3 +38,9 @@ def ordinal(device: DeviceLike) -> int:
     """The ordinal of a device that exists. None, "mydev" and negative numbers mean the current device."""
     _lazy_init()
     return _C.resolve_device(_get_device_index(device, optional=True))
+
+
+def uses_host_memory() -> bool:
+    """Whether the CPU can address the device's memory, as on the host engine."""
+    _lazy_init()
+    return _C.engine_info()["host_memory"]

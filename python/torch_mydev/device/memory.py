@@ -97,7 +97,7 @@ max_memory_cached = max_memory_reserved
 reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats
 
 
-def _format_bytes(amount: float) -> str:
+def format_bytes(amount: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if amount < 10_000:
             return f"{amount:.0f} {unit}"
@@ -110,7 +110,7 @@ def memory_summary(device: DeviceLike = None, abbreviated: bool = False) -> str:
     stats = memory_stats_as_nested_dict(device)
     rows = [["Metric", *_SUMMARY_COLUMNS.values()]]
     for key, title in _SUMMARY_ROWS.items():
-        show = _format_bytes if key.endswith("_bytes") else str
+        show = format_bytes if key.endswith("_bytes") else str
         pools = {} if abbreviated else {"large_pool": "  from large pool", "small_pool": "  from small pool"}
         for pool, label in {"all": title, **pools}.items():
             rows.append([label, *(show(stats[key][pool][column]) for column in _SUMMARY_COLUMNS)])
