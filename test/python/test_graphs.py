@@ -1,0 +1,178 @@
+import copy
+
+import pytest
+import torch
+import torch_mydev
+from torch import nn
+
+
+def capture(work, **options):
+    graph = torch.mydev.Graph()
+    with torch.mydev.graph(graph, **options):
+        assert torch.mydev.is_current_stream_capturing()
+        result = work()
+    return graph, result
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_replay_reads_and_writes_the_captured_tensors(device, mode):
+    x, total = torch.ones(2, 3, device=device), torch.zeros(6, device=device)
+    with mode():
+        graph, y = capture(lambda: total.add_((x + x).t().reshape(6)) + 1)
+    assert total.tolist() == [0] * 6, "a capture runs nothing"
+    for value in (1, 10):
+        x.fill_(value)
+        graph.replay()
+    assert (total.tolist(), y.tolist()) == ([22] * 6, [23] * 6)
+
+
+@pytest.mark.simulator
+def test_a_replay_is_one_graph_launch(device):
+    x = torch.ones(8, device=device)
+    graph, y = capture(lambda: x + x + x + x)
+    before = torch_mydev.sim.counters()
+    graph.replay()
+    assert y.tolist() == [4] * 8
+    assert torch_mydev.sim.counters()["graph_launches"] == before["graph_launches"] + 1
+
+
+def test_each_replay_draws_the_numbers_that_eager_calls_would(device):
+    own = torch.Generator(device)
+
+    def draw():
+        return torch.rand(9, device=device) + torch.rand(9, device=device) + torch.rand(9, device=device, generator=own)
+
+    def sequence(step):
+        torch.manual_seed(1)
+        own.manual_seed(2)
+        return [step().tolist(), step().tolist(), draw().tolist()]
+
+    state = torch.mydev.get_rng_state()
+    graph, y = capture(draw)
+    assert torch.equal(torch.mydev.get_rng_state(), state)
+    replayed = sequence(lambda: graph.replay() or y)
+    assert replayed == sequence(draw) and replayed[0] != replayed[1]
+
+
+def test_the_graphs_memory_is_not_lent_to_others(device):
+    x = torch.ones(256, device=device)
+    context = torch.mydev.graph(torch.mydev.Graph())
+    graph, y = capture(lambda: (x + x) + (x + x))
+    torch.mydev.empty_cache()
+    with context.capture_stream:
+        bystanders = [torch.full((256,), 7.0, device=device) for _ in range(4)]
+        graph.replay()
+        assert y.tolist() == [4] * 256 and all(tensor.tolist() == [7] * 256 for tensor in bystanders)
+
+
+@pytest.mark.cuda_engine
+def test_graphs_share_a_pool_and_give_it_back(device):
+    x = torch.ones(4 << 20, dtype=torch.uint8, device=device)
+    torch.mydev.empty_cache()
+    before = torch.mydev.memory_reserved()
+    first = capture(lambda: x + x)[0]
+    with_one = torch.mydev.memory_reserved()
+    second = capture(lambda: x + x, pool=first.pool())[0]
+    first.reset()
+    torch.mydev.empty_cache()
+    assert torch.mydev.memory_reserved() == with_one > before
+    del second
+    torch.mydev.empty_cache()
+    assert torch.mydev.memory_reserved() == before
+
+
+def test_a_capture_can_fork_to_another_stream_and_join_again(device):
+    x, side = torch.ones(32, device=device), torch.mydev.Stream()
+
+    def work():
+        side.wait_stream(torch.mydev.current_stream())
+        with torch.mydev.stream(side):
+            assert torch.mydev.is_current_stream_capturing()
+            branch = x + x
+        torch.mydev.current_stream().wait_stream(side)
+        return branch + x
+
+    graph, y = capture(work)
+    x.fill_(2)
+    graph.replay()
+    assert y.tolist() == [6] * 32
+
+
+def test_a_captured_upload_reads_the_pinned_tensor_at_each_replay(device):
+    pinned = torch.zeros(4).pin_memory()
+    graph, y = capture(lambda: pinned.to(device, non_blocking=True) + 1)
+    pinned.fill_(5)
+    graph.replay()
+    assert y.tolist() == [6] * 4
+
+
+@pytest.mark.parametrize(
+    ("wait", "name"),
+    [
+        (lambda x: x[0].item(), r"_local_scalar_dense\(\)"),
+        (lambda x: x.cpu(), r"copy_?\(\)"),
+        (lambda x: x.copy_(torch.ones(4)), r"copy_\(\)"),
+        (lambda x: x.nonzero(), r"nonzero\(\)"),
+        (lambda x: torch.mydev.synchronize(), "synchronize the device"),
+        (lambda x: torch.mydev.current_stream().synchronize(), "synchronize the stream"),
+    ],
+)
+def test_waiting_during_capture_raises_and_leaves_the_stream_usable(device, wait, name):
+    x, graph, stream = torch.ones(4, device=device), torch.mydev.Graph(), torch.mydev.Stream()
+    with pytest.raises(RuntimeError, match=f"{name}.*during graph capture"), torch.mydev.graph(graph, stream=stream):
+        wait(x.add_(1))
+    with stream:
+        assert not torch.mydev.is_current_stream_capturing() and (x + x).tolist() == [2] * 4
+    with torch.mydev.graph(graph, stream=stream):
+        x.add_(1)
+    graph.replay()
+    assert x.tolist() == [2] * 4
+
+
+def test_misuse_is_explained():
+    graph = torch.mydev.Graph()
+    with pytest.raises(RuntimeError, match="has no capture"):
+        graph.replay()
+    with pytest.raises(RuntimeError, match="default stream cannot be captured"):
+        graph.capture_begin()
+    graph = capture(lambda: None)[0]
+    with pytest.raises(RuntimeError, match=r"Call reset\(\)"), torch.mydev.graph(graph):
+        pass
+    with pytest.raises(RuntimeError, match="cannot replay a graph during graph capture"):
+        capture(graph.replay)
+    assert torch.mydev.current_stream() == torch.mydev.default_stream()
+
+
+def small_model():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Tanh(), nn.Linear(8, 2))
+
+
+def train_step(model, optimizer, batch):
+    optimizer.zero_grad()
+    model(batch).square().mean().backward()
+    optimizer.step()
+
+
+def test_a_replayed_training_step_matches_the_cpu(device):
+    reference, batches = small_model(), torch.randn(3, 5, 4)
+    model, batch = copy.deepcopy(reference).to(device), torch.zeros(5, 4, device=device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    graph, _ = capture(lambda: train_step(model, optimizer, batch))
+    for data in batches:
+        batch.copy_(data)
+        graph.replay()
+        train_step(reference, torch.optim.SGD(reference.parameters(), lr=0.1), data)
+    torch.testing.assert_close(model.state_dict(), reference.state_dict(), check_device=False)
+
+
+def test_graphed_callables_accumulate_the_cpus_gradients(device):
+    reference, batches = small_model().eval(), torch.randn(3, 5, 4)
+    model = copy.deepcopy(reference).to(device)
+    samples = (torch.zeros(5, 4, device=device),), (torch.zeros(5, 2, device=device, requires_grad=True),)
+    model, square = torch.mydev.make_graphed_callables((model, torch.square), samples, num_warmup_iters=1)
+    for data in batches:
+        square(model(data.to(device))).sum().backward()
+        reference(data).square().sum().backward()
+    gradients = [[parameter.grad.cpu() for parameter in net.parameters()] for net in (model, reference)]
+    torch.testing.assert_close(*gradients)

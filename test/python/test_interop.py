@@ -1,0 +1,187 @@
+import gc
+import random
+import weakref
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch_mydev.interop import as_tensor, export
+
+
+@pytest.fixture
+def last():
+    return torch.device("mydev", torch.mydev.device_count() - 1)
+
+
+def dlpack_only(exported):
+    return SimpleNamespace(__dlpack__=exported.__dlpack__, __dlpack_device__=exported.__dlpack_device__)
+
+
+def interface_only(exported):
+    name = "__array_interface__" if torch.mydev.engine() == "host" else "__cuda_array_interface__"
+    return SimpleNamespace(owner=exported, **{name: getattr(exported, name)})
+
+
+def random_view(rng, base):
+    view = base.permute(rng.sample(range(3), 3))
+    return view[tuple(slice(rng.randrange(size), None, rng.choice([1, 2])) for size in view.shape)]
+
+
+@pytest.mark.parametrize("protocol", [dlpack_only, interface_only, lambda exported: exported.__dlpack__()])
+def test_round_trips_keep_memory_layout_and_device(last, protocol):
+    rng = random.Random(0)
+    for _ in range(20):
+        dtype = rng.choice([torch.bool, torch.int16, torch.float32, torch.complex64])
+        view = random_view(rng, torch.arange(60).view(3, 4, 5).to(dtype).to(last))
+        back = as_tensor(protocol(export(view)))
+        assert (back.device, back.data_ptr(), back.dtype) == (last, view.data_ptr(), dtype)
+        assert back.tolist() == view.tolist()
+        back.zero_()
+        assert not view.cpu().any()
+
+
+def test_torch_from_dlpack_shares_a_mydev_tensor(last):
+    x = torch.arange(4.0).to(last)[1:]
+    y = torch.from_dlpack(x)
+    assert (y.device, y.data_ptr(), y.tolist()) == (last, x.data_ptr(), [1, 2, 3])
+
+
+def test_exported_memory_outlives_its_tensor_and_a_resize(last):
+    gc.collect()
+    before = torch.mydev.memory_allocated(last)
+    x = torch.arange(4.0).to(last)
+    back = as_tensor(dlpack_only(export(x)))
+    x.untyped_storage().resize_(0)
+    del x
+    assert torch.zeros(4, device=last).tolist() == [0] * 4 and back.tolist() == [0, 1, 2, 3]
+    del back
+    assert torch.mydev.memory_allocated(last) == before
+
+
+def test_a_flat_array_is_a_new_object_and_a_strided_one_says_so(device):
+    x = torch.zeros(3, 4, device=device)
+    flat, column = (interface_only(export(view)).__dict__.popitem()[1] for view in (x.ravel(), x[:, 1]))
+    assert (flat["shape"], flat["strides"], flat["data"][0]) == ((12,), None, x.data_ptr())
+    assert (column["shape"], column["strides"], column["data"][0]) == ((3,), (16,), x.data_ptr() + 4)
+
+
+def test_export_refuses_what_a_consumer_would_misread(device):
+    x = torch.ones(2, dtype=torch.complex64, device=device)
+    for tensor, reason in ((x.conj(), "resolve_conj"), (x.clone().requires_grad_(), "detach"), (x.cpu(), "on cpu")):
+        with pytest.raises((BufferError, TypeError), match=reason):
+            export(tensor)
+    narrow = export(torch.ones(2, dtype=torch.bfloat16, device=device))
+    with pytest.raises(TypeError, match="Use DLPack"):
+        interface_only(narrow)
+    assert as_tensor(dlpack_only(narrow)).dtype == torch.bfloat16
+
+
+def unshareable_arrays():
+    numbers = np.arange(12.0).reshape(3, 4)
+    record = np.array([(1, 2.5), (3, 4.5)], dtype=[("tag", "u1"), ("value", "f4")])
+    return {
+        "read-only": np.broadcast_to(numbers, (2, 3, 4)),
+        "negative strides": numbers[::-1, 3::-2],
+        "big-endian": (numbers * 1j + 1).astype(">c8"),
+        "not aligned": record["value"],
+    }
+
+
+@pytest.mark.parametrize("reason", unshareable_arrays())
+def test_unshareable_memory_is_refused_unless_a_copy_is_allowed(last, reason):
+    array = unshareable_arrays()[reason]
+    with pytest.raises(BufferError, match=f"{reason if torch.mydev.engine() == 'host' else 'on the host'}.*copy=None"):
+        as_tensor(array)
+    copied = as_tensor(array, device=last, copy=None)
+    assert (copied.device, copied.tolist()) == (last, array.tolist())
+
+
+def test_memory_of_another_device_is_copied_only_on_request(last):
+    if last.index == 0:
+        pytest.skip("needs two devices")
+    foreign = dlpack_only(export(torch.arange(3).to(last)))
+    with pytest.raises(BufferError, match=f"another device, {last}"):
+        as_tensor(foreign, device="mydev:0")
+    moved = as_tensor(foreign, device="mydev:0", copy=None)
+    assert (moved.device.index, moved.tolist()) == (0, [0, 1, 2])
+    assert as_tensor(foreign, copy=True).data_ptr() != as_tensor(foreign).data_ptr()
+
+
+def test_what_is_not_an_array_of_numbers_is_refused(device):
+    capsule = export(torch.ones(1, device=device)).__dlpack__()
+    as_tensor(capsule)
+    cases = {"no mask": np.ma.masked_less([1, 2], 2), "no dtype": np.array(["a"]), "neither": [1], "only once": capsule}
+    for reason, obj in cases.items():
+        with pytest.raises((BufferError, TypeError, ValueError), match=reason):
+            as_tensor(obj, copy=None)
+
+
+def test_empty_and_zero_dimensional_arrays_import():
+    assert as_tensor(np.zeros((0, 3), dtype="i2")).shape == (0, 3)
+    assert as_tensor(np.float32(1.5), copy=None).tolist() == as_tensor(np.array(1.5), copy=None).tolist() == 1.5
+
+
+@pytest.mark.host_engine
+@pytest.mark.parametrize("to_numpy", [np.asarray, np.from_dlpack])
+def test_numpy_round_trips_share_memory_and_keep_the_device(last, to_numpy):
+    x = torch.zeros(3, 4, device=last)
+    array = to_numpy(export(x.t()[1:]))
+    array[0, 2] = 5
+    back = as_tensor(array[:, 2])
+    back += 1
+    assert back.device == last and x[2].tolist() == [0, 6, 1, 1]
+
+
+@pytest.mark.host_engine
+def test_an_imported_array_lives_as_long_as_the_tensor():
+    array = np.arange(4.0)
+    alive, view = weakref.ref(array), as_tensor(array)[2:]
+    del array
+    assert alive() is not None and view.tolist() == [2, 3]
+    del view
+    assert alive() is None
+
+
+@pytest.mark.host_engine
+def test_a_product_sees_what_numpy_wrote_into_a_weight(device):
+    layer, x = torch.nn.Linear(512, 512, bias=False).to(device), torch.ones(16, 512, device=device)
+    with torch.no_grad():
+        for _ in range(4):
+            layer(x)
+        np.asarray(export(layer.weight.detach()))[:] = 1
+        assert layer(x).unique().tolist() == [512]
+
+
+@pytest.mark.cuda_engine
+def test_numba_reads_the_cuda_array_interface(last):
+    from numba.cuda.api_util import prepare_shape_strides_dtype
+
+    view = torch.zeros(4, 6, dtype=torch.float16, device=last)[1:, ::2]
+    with torch.mydev.Stream(last) as stream:
+        interface = export(view).__cuda_array_interface__
+    parsed = prepare_shape_strides_dtype(interface["shape"], interface["strides"], interface["typestr"], order="C")
+    assert parsed == ((3, 3), (12, 4), np.float16)
+    assert (interface["version"], interface["stream"]) == (3, stream.cuda_stream)
+    with pytest.raises(TypeError, match=r"tensor.cpu\(\)"):
+        np.asarray(export(view))
+
+
+@pytest.mark.simulator
+def test_an_import_waits_for_the_producers_stream(run_python):
+    code = """
+        import torch, types
+        from torch_mydev.interop import as_tensor, export
+        x, producer = torch.zeros(4, device="mydev"), torch.mydev.Stream()
+        torch.mydev.synchronize()
+        with producer:
+            interface = export(x.add_(1)).__cuda_array_interface__
+        for stream in (None, interface["stream"]):
+            imported = as_tensor(types.SimpleNamespace(__cuda_array_interface__=interface | {"stream": stream}))
+            print(imported[0].item())
+        with producer:
+            capsule = export(x.add_(1)).__dlpack__(stream=1)
+        print(as_tensor(capsule)[0].item())
+    """
+    done = run_python(code, MYDEV_SIM_STRICT=1)
+    assert done.stdout.split() == ["0.0", "1.0", "2.0"], done.stderr
