@@ -7,9 +7,10 @@ file(COPY ${ABSL}/absl DESTINATION ${PACKAGE}/include FILES_MATCHING PATTERN *.h
 set(CMAKE_MESSAGE_LOG_LEVEL ERROR)
 file(GET_RUNTIME_DEPENDENCIES LIBRARIES ${PACKAGE}/lib/libtorch_mydev.so RESOLVED_DEPENDENCIES_VAR libraries
      CONFLICTING_DEPENDENCIES_PREFIX twice PRE_INCLUDE_REGEXES "^libabsl" PRE_EXCLUDE_REGEXES ".")
+file(MAKE_DIRECTORY ${PACKAGE}/lib/abseil)
 foreach(library IN LISTS libraries)
   cmake_path(GET library FILENAME name)
-  if(NOT EXISTS ${PACKAGE}/lib/${name})
-    file(COPY_FILE ${library} ${PACKAGE}/lib/${name})
+  if(NOT EXISTS ${PACKAGE}/lib/abseil/${name})
+    file(COPY_FILE ${library} ${PACKAGE}/lib/abseil/${name})
   endif()
 endforeach()

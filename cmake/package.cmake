@@ -4,8 +4,8 @@ if(MYDEV_PACKAGE_DIR STREQUAL ${PROJECT_SOURCE_DIR}/python/torch_mydev)
 else()
   # A wheel names no path of the machine that built it; PyTorch will be its neighbour in site-packages.
   set_target_properties(torch_mydev _C PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
-  set_target_properties(torch_mydev PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../../torch/lib")
-  set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/../torch/lib")
+  set_target_properties(torch_mydev PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/abseil;$ORIGIN/../../torch/lib")
+  set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/lib/abseil;$ORIGIN/../torch/lib")
   foreach(target torch_mydev _C)
     # Unlike RUNPATH, RPATH also serves Abseil's libraries when they look for each other.
     target_link_options(${target} PRIVATE -s LINKER:--disable-new-dtags)
