@@ -155,3 +155,8 @@ def test_the_amp_namespace_fills_in_the_device():
     with autocast(dtype=torch.bfloat16):
         assert torch.is_autocast_enabled("mydev") and torch.get_autocast_dtype("mydev") == torch.bfloat16
     assert GradScaler is torch.mydev.amp.GradScaler and GradScaler(init_scale=4.0).get_scale() == 4
+
+
+def test_the_tf32_and_attention_switches_answer_to_both_names():
+    assert torch.backends.mydev.matmul is torch.backends.cuda.matmul
+    assert torch.backends.mydev.enable_flash_sdp is torch.backends.cuda.enable_flash_sdp

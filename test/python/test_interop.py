@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import random
 import weakref
@@ -6,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+import torch_mydev
 from torch_mydev.interop import as_tensor, export
 
 
@@ -155,16 +157,28 @@ def test_a_product_sees_what_numpy_wrote_into_a_weight(device):
 
 @pytest.mark.cuda_engine
 def test_numba_reads_the_cuda_array_interface(last):
-    from numba.cuda.api_util import prepare_shape_strides_dtype
-
+    parse = pytest.importorskip("numba.cuda.api_util").prepare_shape_strides_dtype
     view = torch.zeros(4, 6, dtype=torch.float16, device=last)[1:, ::2]
     with torch.mydev.Stream(last) as stream:
         interface = export(view).__cuda_array_interface__
-    parsed = prepare_shape_strides_dtype(interface["shape"], interface["strides"], interface["typestr"], order="C")
+    parsed = parse(interface["shape"], interface["strides"], interface["typestr"], order="C")
     assert parsed == ((3, 3), (12, 4), np.float16)
     assert (interface["version"], interface["stream"]) == (3, stream.cuda_stream)
     with pytest.raises(TypeError, match=r"tensor.cpu\(\)"):
         np.asarray(export(view))
+
+
+@pytest.mark.skipif(torch.mydev.engine() != "cuda", reason="other libraries need a real GPU")
+@pytest.mark.parametrize(
+    ("library", "function"), [("cupy", "asarray"), ("numba.cuda", "as_cuda_array"), ("torch", "from_dlpack")]
+)
+def test_round_trips_through_gpu_libraries_share_memory(device, library, function):
+    if library == "torch" and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA build of PyTorch")
+    x = torch.zeros(3, 4, device=device)
+    theirs = getattr(pytest.importorskip(library), function)(export(x[:, 1]))
+    as_tensor(theirs[1:]).add_(5)
+    assert x[:, 1].tolist() == [0, 5, 5]
 
 
 @pytest.mark.simulator
@@ -185,3 +199,17 @@ def test_an_import_waits_for_the_producers_stream(run_python):
     """
     done = run_python(code, MYDEV_SIM_STRICT=1)
     assert done.stdout.split() == ["0.0", "1.0", "2.0"], done.stderr
+
+
+@pytest.mark.simulator
+def test_memory_from_the_driver_itself_is_imported_on_its_own_device(last):
+    driver, context, address = ctypes.CDLL(torch_mydev.sim.library_path()), ctypes.c_void_p(), ctypes.c_uint64()
+    assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), last.index) == driver.cuCtxSetCurrent(context) == 0
+    assert driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(12)) == 0
+    interface = {"version": 3, "shape": (3,), "typestr": "<i4", "data": (address.value, False)}
+    tensor = as_tensor(SimpleNamespace(__cuda_array_interface__=interface)).fill_(7)
+    assert (tensor.device, tensor.data_ptr(), tensor.tolist()) == (last, address.value, [7, 7, 7])
+    del tensor
+    assert driver.cuMemFree_v2(address) == 0
+    with pytest.raises(RuntimeError, match="not memory of a CUDA device"):
+        as_tensor(SimpleNamespace(__cuda_array_interface__=interface))

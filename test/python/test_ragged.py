@@ -1,8 +1,9 @@
-import awkward as ak
 import numpy as np
 import pytest
 import torch
 from torch_mydev.interop import Ragged, from_awkward, to_awkward
+
+ak = pytest.importorskip("awkward")
 
 LISTS = [[1.0, 2.0, 3.0], [], [4.0], [5.0, 6.0]]
 

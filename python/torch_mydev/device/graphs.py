@@ -9,6 +9,7 @@ from torch_mydev import _C
 from torch_mydev.device._host_graph import HostGraph
 from torch_mydev.device._utils import uses_host_memory
 from torch_mydev.device.devices import current_device, synchronize
+from torch_mydev.device.memory import empty_cache
 from torch_mydev.device.streams import Stream, StreamContext, current_stream, default_stream
 
 __all__ = ["CUDAGraph", "Graph", "graph", "graph_pool_handle"]
@@ -94,6 +95,8 @@ class graph:
 
     def __enter__(self) -> None:
         synchronize(self.capture_stream.device)
+        if not uses_host_memory():
+            empty_cache()  # The private pool cannot use cached memory, and none can be given back during capture.
         self._on_stream.__enter__()
         try:
             self._graph.capture_begin(*self._options)
