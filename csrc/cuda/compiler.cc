@@ -8,6 +8,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "csrc/cuda/digest.h"
 #include "csrc/cuda/disk_cache.h"
+#include "csrc/cuda/kernel_parameters.h"
 #include "csrc/cuda/loader.h"
 #include "csrc/cuda/source_text.h"
 #include "csrc/runtime/runtime.h"
@@ -16,7 +17,7 @@ namespace mydev::cuda {
 namespace {
 
 constexpr uintmax_t kDiskCacheBytes = uintmax_t{1} << 30;
-constexpr char kEntryFormat[] = "symbol, image, log, parameter sizes";
+constexpr char kEntryFormat[] = "symbol, probe, image, log, parameter sizes";
 
 std::atomic<int64_t> compiles = 0;
 std::atomic<int64_t> disk_hits = 0;
@@ -47,7 +48,7 @@ absl::StatusOr<Job> PlanJob(const Program& program, int architecture) {
              IncludedFiles(program.source, EmbeddedKernelFiles()),
              {Cat("-arch=sm_", target), "-std=c++20", "-default-device", "--ptxas-options=-v"},
              GetLibraries().driver_wants_ptx || target / 10 != architecture / 10};
-  if (program.line_info) job.options.emplace_back("-lineinfo");
+  if (program.is_foreign) job.options.emplace_back("-lineinfo");
   // NVRTC's own cache opens the driver and hides ptxas's log.
   if (nvrtc.major >= 13) job.options.emplace_back("--no-cache");
   return job;
@@ -65,13 +66,17 @@ std::string CacheKey(const Job& job) {
 
 std::vector<std::string> ToFields(const Binary& binary) {
   const auto* sizes = reinterpret_cast<const char*>(binary.parameter_sizes.data());
-  return {binary.symbol, binary.image, binary.log, {sizes, sizes + binary.parameter_sizes.size() * sizeof(size_t)}};
+  return {binary.symbol,
+          binary.probe_symbol,
+          binary.image,
+          binary.log,
+          {sizes, sizes + binary.parameter_sizes.size() * sizeof(size_t)}};
 }
 
 Binary FromFields(std::vector<std::string> fields) {
-  std::vector<size_t> sizes(fields[3].size() / sizeof(size_t));
-  std::copy_n(fields[3].data(), sizes.size() * sizeof(size_t), reinterpret_cast<char*>(sizes.data()));
-  return {std::move(fields[0]), std::move(fields[1]), std::move(fields[2]), std::move(sizes)};
+  std::vector<size_t> sizes(fields[4].size() / sizeof(size_t));
+  std::copy_n(fields[4].data(), sizes.size() * sizeof(size_t), reinterpret_cast<char*>(sizes.data()));
+  return {std::move(fields[0]), std::move(fields[1]), std::move(fields[2]), std::move(fields[3]), std::move(sizes)};
 }
 
 std::string ReadOutput(nvrtcProgram program, nvrtcResult (*get_size)(nvrtcProgram, size_t*),
@@ -103,26 +108,32 @@ absl::StatusOr<Binary> RunNvrtc(const Job& job) {
   nvrtcProgram program = nullptr;
   const absl::Cleanup destroy = [&] { nvrtc.DestroyProgram(&program); };
   const char* expression = job.program.expression.c_str();
+  const std::string probe = SignatureExpression(expression);
+  const bool probed = job.program.is_foreign;
   const char* symbol = nullptr;
+  const char* probe_symbol = "";
   nvrtcResult result =
       nvrtc.CreateProgram(&program, job.program.source.c_str(), "kernel.cu", paths.size(), texts.data(), paths.data());
   if (result == NVRTC_SUCCESS) result = nvrtc.AddNameExpression(program, expression);
+  if (result == NVRTC_SUCCESS && probed) result = nvrtc.AddNameExpression(program, probe.c_str());
   if (result == NVRTC_SUCCESS) result = nvrtc.CompileProgram(program, options.size(), options.data());
   if (result == NVRTC_SUCCESS) result = nvrtc.GetLoweredName(program, expression, &symbol);
+  if (result == NVRTC_SUCCESS && probed) result = nvrtc.GetLoweredName(program, probe.c_str(), &probe_symbol);
   std::string log = UpToNul(ReadOutput(program, nvrtc.GetProgramLogSize, nvrtc.GetProgramLog));
   MYDEV_REQUIRE(result == NVRTC_SUCCESS, kInvalidArgument, "The kernel '", job.program.name, "' did not compile (",
                 nvrtc.GetErrorString(result), "):\n", log);
 
   std::string ptx = UpToNul(ReadOutput(program, nvrtc.GetPTXSize, nvrtc.GetPTX));
   MYDEV_ASSIGN_OR_RETURN(std::vector<size_t> sizes, PtxParameterSizes(ptx, symbol));
-  return Binary{symbol, job.want_ptx ? std::move(ptx) : ReadOutput(program, nvrtc.GetCUBINSize, nvrtc.GetCUBIN),
-                std::move(log), std::move(sizes)};
+  return Binary{symbol, probe_symbol,
+                job.want_ptx ? std::move(ptx) : ReadOutput(program, nvrtc.GetCUBINSize, nvrtc.GetCUBIN), std::move(log),
+                std::move(sizes)};
 }
 
 }  // namespace
 
 Program ProgramFromSource(std::string_view source, std::string_view name) {
-  return {std::string(source), std::string(name), std::string(name), /*line_info=*/true};
+  return {Cat(source, kSignatureProbe), std::string(name), std::string(name), /*is_foreign=*/true};
 }
 
 absl::StatusOr<Program> ProgramFromFile(std::string_view file, std::string_view instantiation) {
@@ -138,7 +149,7 @@ absl::StatusOr<Program> ProgramFromFile(std::string_view file, std::string_view 
 absl::StatusOr<Binary> Compile(const Program& program, int architecture) {
   MYDEV_ASSIGN_OR_RETURN(const Job job, PlanJob(program, architecture));
   const std::string key = CacheKey(job);
-  if (std::optional<std::vector<std::string>> fields = GetDiskCache().Read(key); fields && fields->size() == 4) {
+  if (std::optional<std::vector<std::string>> fields = GetDiskCache().Read(key); fields && fields->size() == 5) {
     ++disk_hits;
     return FromFields(*std::move(fields));
   }

@@ -13,9 +13,9 @@ namespace mydev::cuda {
 
 struct Program {
   std::string source;
-  std::string expression;  // Names the kernel to NVRTC.
-  std::string name;        // Names it to people.
-  bool line_info = false;
+  std::string expression;   // Names the kernel to NVRTC.
+  std::string name;         // Names it to people.
+  bool is_foreign = false;  // Not one of our files: it gets line numbers, and a probe for its signature.
 };
 
 // As in KernelFromSource and KernelFromFile.
@@ -24,8 +24,9 @@ absl::StatusOr<Program> ProgramFromFile(std::string_view file, std::string_view 
 
 struct Binary {
   std::string symbol;
-  std::string image;  // A CUBIN or PTX, whichever the driver takes.
-  std::string log;    // Warnings, and ptxas's account of registers and spills.
+  std::string probe_symbol;  // See kernel_parameters.h.
+  std::string image;         // A CUBIN or PTX, whichever the driver takes.
+  std::string log;           // Warnings, and ptxas's account of registers and spills.
   std::vector<size_t> parameter_sizes;
 };
 

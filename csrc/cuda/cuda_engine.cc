@@ -209,7 +209,6 @@ class CudaEngine final : public Engine {
 
 absl::StatusOr<std::unique_ptr<Engine>> CreateEngine(const Settings& settings) {
   MYDEV_RETURN_IF_ERROR(LoadLibraries(settings));
-  WatchForFork();
   int count = 0;
   MYDEV_RETURN_IF_ERROR(MYDEV_DRIVER_CALL(kNoDevice, DeviceGetCount, &count));
   MYDEV_REQUIRE(count > 0, kNotFound, "The NVIDIA driver sees no GPU. Check CUDA_VISIBLE_DEVICES.");

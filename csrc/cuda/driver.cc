@@ -1,15 +1,14 @@
 #include "csrc/cuda/driver.h"
 
-#include <pthread.h>
-
 #include <array>
 #include <atomic>
 #include <mutex>
 
+#include "csrc/runtime/fork.h"
+
 namespace mydev::cuda {
 namespace {
 
-std::atomic<bool> forked = false;
 std::array<std::atomic<CUcontext>, kMaxDevices> primary_contexts{};
 // The context that we last left current on this thread. Any other was put there by another library.
 thread_local CUcontext context_left_current = nullptr;
@@ -36,15 +35,8 @@ absl::StatusCode CodeOf(CUresult result) {
   return result == CUDA_ERROR_DEINITIALIZED ? absl::StatusCode::kCancelled : absl::StatusCode::kInternal;
 }
 
-absl::Status CheckNotForked() {
-  MYDEV_REQUIRE(!forked.load(std::memory_order_relaxed), kFailedPrecondition,
-                "mydev cannot be used in a process forked after its first use, because the CUDA driver does not "
-                "survive a fork. Use multiprocessing's 'spawn' start method.");
-  return absl::OkStatus();
-}
-
 absl::StatusOr<CUcontext> RetainPrimaryContext(int device) {
-  MYDEV_RETURN_IF_ERROR(CheckNotForked());
+  MYDEV_RETURN_IF_ERROR(CheckNotInBadFork());
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   CUcontext context = primary_contexts[device];
@@ -83,12 +75,8 @@ int AnyActiveDevice() {
   return 0;
 }
 
-void WatchForFork() {
-  pthread_atfork(nullptr, nullptr, [] { forked = true; });
-}
-
 absl::Status ContextScope::Enter(int device) {
-  MYDEV_RETURN_IF_ERROR(CheckNotForked());
+  MYDEV_RETURN_IF_ERROR(CheckNotInBadFork());
   if (device == kNoDevice) return absl::OkStatus();
   MYDEV_ASSIGN_OR_RETURN(CUcontext wanted, PrimaryContext(device));
   // Asked every time, since another library may have changed it. The driver only reads a thread-local.

@@ -38,9 +38,6 @@ absl::StatusOr<CUcontext> PrimaryContext(int device);
 // A device that has a context already, else 0. A context costs hundreds of megabytes.
 int AnyActiveDevice();
 
-// Called once the driver is initialised. From then on, a forked child gets errors and makes no driver call.
-void WatchForFork();
-
 // Makes a device's primary context current. Another library's context is put back afterwards; ours stays.
 class ContextScope {
  public:
@@ -51,7 +48,7 @@ class ContextScope {
     if (displaced_ != nullptr) Driver().CtxSetCurrent(displaced_);
   }
 
-  // The driver may be called only if this is OK.
+  // The driver may be called only if this is OK, which it never is in a forked child.
   const absl::Status& status() const { return status_; }
 
  private:

@@ -1,6 +1,7 @@
 #include "csrc/cuda/kernel.h"
 
 #include "absl/container/inlined_vector.h"
+#include "csrc/cuda/kernel_parameters.h"
 #include "csrc/cuda/kernel_state.h"
 #include "csrc/runtime/activity.h"
 
@@ -61,6 +62,11 @@ absl::Status Kernel::LaunchWith(Stream stream, const LaunchShape& shape,
 absl::StatusOr<std::vector<size_t>> Kernel::ParameterSizes(int device) const {
   MYDEV_ASSIGN_OR_RETURN(const Binary* binary, state_->CompileFor(device));
   return binary->parameter_sizes;
+}
+
+absl::StatusOr<std::vector<KernelParameter>> Kernel::Parameters(int device) const {
+  MYDEV_ASSIGN_OR_RETURN(const Binary* binary, state_->CompileFor(device));
+  return ReadSignature(binary->probe_symbol, binary->parameter_sizes);
 }
 
 }  // namespace mydev::cuda

@@ -29,6 +29,8 @@ struct LaunchShape {
   int64_t shared_bytes = 0;  // Dynamic shared memory; more than 48 KiB is opted into as needed.
 };
 
+struct KernelParameter;  // kernel_parameters.h
+
 struct KernelArgument {
   const void* data;
   size_t size;
@@ -51,6 +53,8 @@ class Kernel {
 
   // Compiles for the device if that has not happened yet.
   absl::StatusOr<std::vector<size_t>> ParameterSizes(int device) const;
+  // The same, with types. Only for KernelFromSource.
+  absl::StatusOr<std::vector<KernelParameter>> Parameters(int device) const;
 
  private:
   std::shared_ptr<State> state_;

@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "csrc/cuda/kernel_state.h"
+#include "csrc/runtime/fork.h"
 
 namespace mydev::cuda {
 namespace {
@@ -51,7 +52,7 @@ class KernelCache {
     return {mydev::internal::Piece(origin), mydev::internal::Piece(name)};
   }
 
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::list<Entry> entries_;  // Most recently used first.
   absl::flat_hash_map<Key, std::list<Entry>::iterator> index_;
 };

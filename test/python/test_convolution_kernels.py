@@ -19,7 +19,9 @@ def assert_convolution_is_exact(device, input, weight, transposed=False, **optio
 
     def run(input, weight, bias):
         out = torch.convolution(input.requires_grad_(), weight.requires_grad_(), bias, transposed=transposed, **options)
-        return out, *torch.autograd.grad(out, (input, weight), whole(*out.shape, dtype=out.dtype, seed=4).to(out.device))
+        return out, *torch.autograd.grad(
+            out, (input, weight), whole(*out.shape, dtype=out.dtype, seed=4).to(out.device)
+        )
 
     expected = run(*(tensor.detach().double().contiguous() for tensor in (input, weight, bias)))
     actual = run(*(to_device(tensor, device) for tensor in (input, weight, bias)))
@@ -81,7 +83,9 @@ def test_the_layers_of_real_networks_are_exact(device, dtype, format, input, wei
     assert_convolution_is_exact(device, *(tensor.contiguous(memory_format=format) for tensor in operands), **options)
 
 
-@pytest.mark.parametrize(("dtype", "precision"), [(torch.float32, "highest"), (torch.float32, "high"), (torch.float16, "highest")], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "precision"), [(torch.float32, "highest"), (torch.float32, "high"), (torch.float16, "highest")], ids=str
+)
 @pytest.mark.parametrize("format", [torch.contiguous_format, torch.channels_last], ids=str)
 def test_convolutions_with_large_tiles_are_exact(device, dtype, precision, format):
     input = whole(2, 8, 96, 96, dtype=dtype).contiguous(memory_format=format)

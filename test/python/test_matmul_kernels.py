@@ -66,7 +66,9 @@ def test_products_are_exact_in_random_shapes_and_layouts(device, dtype):
         assert_product_is_exact(a, in_layout(chance.choice(LAYOUTS), k, n, dtype, seed + 1), device)
 
 
-@pytest.mark.parametrize(("dtype", "precision"), [(torch.float32, "highest"), (torch.float32, "high"), (torch.float16, "highest")], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "precision"), [(torch.float32, "highest"), (torch.float32, "high"), (torch.float16, "highest")], ids=str
+)
 @pytest.mark.parametrize(("left", "right"), list(itertools.product(["padded", "padded columns"], repeat=2)))
 def test_large_tiles_are_exact_up_to_their_ragged_edges(device, dtype, precision, left, right):
     with matmul_precision(precision):
@@ -113,7 +115,9 @@ def test_addmm_broadcasts_its_input_and_has_the_cpus_gradients(rows, columns, ad
     shape = {"row": (columns,), "column": (rows, 1), "number": (), "matrix": (rows, columns)}.get(addend)
     self = noise(columns, rows).t() if shape is None else noise(*shape)
     operands = [tensor.requires_grad_() for tensor in (noise(rows, 9, seed=1), noise(9, columns, seed=2))]
-    assert_matches_cpu(lambda *tensors: torch.addmm(*tensors, beta=0.5, alpha=-2), self, *operands, atol=1e-4, rtol=1e-5)
+    assert_matches_cpu(
+        lambda *tensors: torch.addmm(*tensors, beta=0.5, alpha=-2), self, *operands, atol=1e-4, rtol=1e-5
+    )
 
 
 @pytest.mark.parametrize("rows", [2, 40])
@@ -135,7 +139,9 @@ def test_out_may_have_any_strides_and_nothing_beside_it_changes(dtype, layout):
         torch.mm(a, b, out=out)
         return out.as_strided((out.untyped_storage().nbytes() // out.element_size(),), (1,), 0)
 
-    assert_matches_cpu(multiply, in_layout(layout, 20, 36, dtype, 2), whole(20, 8, dtype=dtype), whole(8, 36, dtype=dtype))
+    assert_matches_cpu(
+        multiply, in_layout(layout, 20, 36, dtype, 2), whole(20, 8, dtype=dtype), whole(8, 36, dtype=dtype)
+    )
 
 
 def test_the_output_may_be_an_operand(device):

@@ -8,6 +8,7 @@ namespace torch_mydev {
 void BindDevices(pybind11::module_& module);
 void BindGraphs(pybind11::module_& module);
 void BindInterop(pybind11::module_& module);
+void BindKernels(pybind11::module_& module);
 void BindMemory(pybind11::module_& module);
 void BindRandom(pybind11::module_& module);
 void BindStreams(pybind11::module_& module);

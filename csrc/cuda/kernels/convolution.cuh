@@ -66,7 +66,8 @@ struct ImageSource {
       bool inside = depth < depth_end_;
 #pragma unroll
       for (int axis = 0; axis < 3; ++axis) {
-        inside &= static_cast<uint32_t>(lines_[i].coordinates[axis] + other.coordinates[axis]) < operand_.axes[axis].input_size;
+        inside &= static_cast<uint32_t>(lines_[i].coordinates[axis] + other.coordinates[axis]) <
+                  operand_.axes[axis].input_size;
       }
       return {group_ + (lines_[i].offset + other.offset), inside ? Share::kWidth : 0};
     }

@@ -18,7 +18,8 @@ class MmaLoop {
   static constexpr int kMinBlocks = kTile == 128 ? 2 : 3;
 
   template <class SourceA, class SourceB>
-  MYDEV_INLINE void run(const typename SourceA::Params& operand_a, const typename SourceB::Params& operand_b, const BlockWork& work, int /*rows*/, void* shared) {
+  MYDEV_INLINE void run(const typename SourceA::Params& operand_a, const typename SourceB::Params& operand_b,
+                        const BlockWork& work, int /*rows*/, void* shared) {
     Stream<SourceA, kLeft> a{{operand_a, work, work.first_row}, static_cast<T*>(shared)};
     Stream<SourceB, kRight> b{{operand_b, work, work.first_column}, a.ring + kStages * kTileElements};
     // Past the end of the depth this copies zeros, so the loop needs no special last turns.

@@ -41,7 +41,8 @@ MYDEV_INLINE void fetch_runs(Vector<T, kWidth> (&vectors)[kCount], int64_t strid
 
 template <class T>
 MYDEV_INLINE const T* element(const MatrixOperand& matrix, int batch, int line, int depth) {
-  return static_cast<const T*>(matrix.data) + batch * matrix.batch_stride + line * matrix.line_stride + depth * matrix.depth_stride;
+  return static_cast<const T*>(matrix.data) + batch * matrix.batch_stride + line * matrix.line_stride +
+         depth * matrix.depth_stride;
 }
 
 MYDEV_INLINE int run_length(int position, int end, int width) { return ::max(0, ::min(end - position, width)); }

@@ -16,7 +16,8 @@ class SimtLoop {
   static constexpr int kMinBlocks = sizeof(Sum) > 4 ? 1 : kTile == 128 ? 2 : 4;
 
   template <class SourceA, class SourceB>
-  MYDEV_INLINE void run(const typename SourceA::Params& operand_a, const typename SourceB::Params& operand_b, const BlockWork& work, int rows, void* shared) {
+  MYDEV_INLINE void run(const typename SourceA::Params& operand_a, const typename SourceB::Params& operand_b,
+                        const BlockWork& work, int rows, void* shared) {
     Stream<SourceA> a{{operand_a, work, work.first_row}};
     Stream<SourceB> b{{operand_b, work, work.first_column}};
     Sum* current = static_cast<Sum*>(shared);
@@ -90,13 +91,15 @@ class SimtLoop {
   MYDEV_INLINE void multiply(const Sum* tile_a, const Sum* tile_b) {
 #pragma unroll kUnrolledGroups
     for (int group = 0; group < kDepth; group += kWidth) {
-      const Sum* rows[2] = {tile_a + position(warp_row() + lane_row(), group), tile_a + position(warp_row() + lane_row() + 16, group)};
+      const Sum* rows[2] = {tile_a + position(warp_row() + lane_row(), group),
+                            tile_a + position(warp_row() + lane_row() + 16, group)};
       const Sum* columns = tile_b + position(column(), group);
 #pragma unroll
       for (int step = 0; step < kWidth * kTile; step += kTile) {
         Vector<Sum, 4> a[kRows / 4];
 #pragma unroll
-        for (int patch = 0; patch < kRows / 4; ++patch) a[patch] = load_vector<Sum, 4>(rows[patch % 2] + step + patch / 2 * 32);
+        for (int patch = 0; patch < kRows / 4; ++patch)
+          a[patch] = load_vector<Sum, 4>(rows[patch % 2] + step + patch / 2 * 32);
 #pragma unroll
         for (int patch = 0; patch < kColumnPatches; ++patch) {
           const Vector<Sum, 4> b = load_vector<Sum, 4>(columns + step + 32 * patch);

@@ -31,7 +31,8 @@ class Gemv {
       : params_(params),
         work_(params, kGemvRows, kColumns),
         rows_(::min(kGemvRows, params.rows - work_.first_row)),
-        a_(a), b_(b) {}
+        a_(a),
+        b_(b) {}
 
   // Each lane takes a vector of depths, from all columns.
   MYDEV_INLINE void sum_along_depth() {
@@ -63,9 +64,8 @@ class Gemv {
       const int depth = start + lane / kLanesAbreast * kLanesAbreast;
       const T* first = element<T>(b_, work_.batch, column, depth);
       Vector<T, kWidth> b[kLanesAbreast];
-      fetch_runs(b, b_.line_stride, b_.aligned, [&](int i) {
-        return Run<T>{first + i * b_.depth_stride, depth + i < work_.depth_end ? length : 0};
-      });
+      fetch_runs(b, b_.line_stride, b_.aligned,
+                 [&](int i) { return Run<T>{first + i * b_.depth_stride, depth + i < work_.depth_end ? length : 0}; });
       for_each_row([&](int row) {
         const Sum loaded = start + lane < work_.depth_end ? cast<Sum>(*left(row, start + lane)) : Sum{};
 #pragma unroll
@@ -107,7 +107,9 @@ class Gemv {
   }
 
  private:
-  MYDEV_INLINE const T* left(int row, int depth) const { return element<T>(a_, work_.batch, work_.first_row + row, depth); }
+  MYDEV_INLINE const T* left(int row, int depth) const {
+    return element<T>(a_, work_.batch, work_.first_row + row, depth);
+  }
 
   template <class Visit>
   MYDEV_INLINE void for_each_row(Visit visit) {

@@ -16,6 +16,7 @@ from torch_mydev.device.graphs import *
 from torch_mydev.device.memory import *
 from torch_mydev.device.random import *
 from torch_mydev.device.streams import *
+from torch_mydev.kernels import compile_kernel
 
 _is_in_bad_fork = _C.in_bad_fork
 _maybe_exchange_device = _exchange_device

@@ -1,0 +1,123 @@
+#include "csrc/cuda/kernel.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "csrc/cuda/compiler.h"
+#include "csrc/cuda/device_errors.h"
+#include "csrc/cuda/driver.h"
+#include "csrc/cuda/kernel_cache.h"
+#include "csrc/cuda/kernel_state.h"
+#include "csrc/runtime/memory.h"
+#include "csrc/runtime/runtime.h"
+#include "test/cpp/runtime/started_test.h"
+
+namespace mydev::cuda {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using Kernels = StartedTest;
+
+constexpr char kStore[] =
+    "template <int kFactor> __global__ void store(int* out, int value) { *out = kFactor * value; }";
+
+int StoreAndRead(const Kernel& kernel, int device, int value) {
+  const Stream stream = CurrentStream(device);
+  const BufferPtr buffer = AllocateBuffer(sizeof(int), stream).value();
+  int result = 0;
+  EXPECT_EQ(kernel.Launch(stream, {}, buffer->data(), value), absl::OkStatus());
+  EXPECT_EQ(CopyBytes({&result}, {buffer->data(), device}, sizeof(int)), absl::OkStatus());
+  return result;
+}
+
+int64_t CodeFetches() { return GetCompilerCounters().compiles + GetCompilerCounters().disk_hits; }
+
+TEST_F(Kernels, OneCompileServesEveryThreadAndDevice) {
+  const int64_t before = CodeFetches();
+  OnFourThreads([](int thread) {
+    for (int device = 0; device < kTestDevices; ++device) {
+      EXPECT_EQ(StoreAndRead(KernelFromSource(kStore, "store<3>").value(), device, thread), 3 * thread);
+    }
+  });
+  EXPECT_EQ(CodeFetches(), before + 1);
+}
+
+TEST_F(Kernels, BadLaunchesAreRefusedBeforeTheDriverSeesThem) {
+  const Kernel kernel = KernelFromSource(kStore, "store<1>").value();
+  const Stream stream = DefaultStream(0);
+  void* null = nullptr;
+  EXPECT_THAT(MessageOf(kernel.Launch(stream, {}, null)), HasSubstr("'store<1>': it takes 2 arguments, but got 1"));
+  EXPECT_THAT(MessageOf(kernel.Launch(stream, {}, null, 1.0)), HasSubstr("has 4 bytes, but its argument has 8"));
+  EXPECT_THAT(MessageOf(kernel.Launch(stream, {{1, 65536}, {}}, null, 1)), HasSubstr("the grid is (1, 65536, 1)"));
+  EXPECT_THAT(MessageOf(kernel.Launch(stream, {{}, {64, 32}}, null, 1)), HasSubstr("at most 1024 threads"));
+  EXPECT_THAT(MessageOf(kernel.Launch(stream, {{}, {}, 1 << 20}, null, 1)), HasSubstr("dynamic shared memory"));
+  ASSERT_OK(kernel.Launch(stream, {{0}, {}}, null, 1));
+  EXPECT_EQ(StoreAndRead(kernel, 0, 7), 7);
+}
+
+TEST_F(Kernels, AnEvictedKernelKeepsWorkingAndIsFetchedAgain) {
+  const Kernel held = KernelFromSource(kStore, "store<5>").value();
+  EXPECT_EQ(StoreAndRead(held, 0, 1), 5);
+  for (size_t i = 0; i < kMaxCachedKernels; ++i) ASSERT_OK(KernelFromSource("", Cat("never_launched", i)).status());
+  const int64_t before = CodeFetches();
+  EXPECT_EQ(StoreAndRead(held, 0, 2), 10);
+  EXPECT_EQ(StoreAndRead(KernelFromSource(kStore, "store<5>").value(), 0, 3), 15);
+  EXPECT_EQ(CodeFetches(), before + 1);
+}
+
+TEST_F(Kernels, DroppedKernelsAreUnloadedWithoutHarmingOthers) {
+  for (int round = 0; round < 8; ++round) {
+    for (int device = 0; device < 2; ++device) {
+      for (int copy = 0; copy < 10; ++copy) {
+        const Kernel kernel(std::make_shared<Kernel::State>(ProgramFromSource(kStore, "store<2>")));
+        EXPECT_EQ(StoreAndRead(kernel, device, copy), 2 * copy);
+      }
+    }
+  }
+}
+
+TEST_F(Kernels, AnotherLibrarysContextIsPutBack) {
+  const Kernel kernel = KernelFromSource(kStore, "store<1>").value();
+  EXPECT_EQ(StoreAndRead(kernel, 0, 1), 1);
+  CUcontext theirs = PrimaryContext(7).value();
+  Driver().CtxSetCurrent(theirs);
+  EXPECT_EQ(StoreAndRead(kernel, 0, 2), 2);
+  CUcontext current = nullptr;
+  Driver().CtxGetCurrent(&current);
+  EXPECT_EQ(current, theirs);
+}
+
+TEST_F(Kernels, AFlaggedErrorNamesItsOpOnceAndLeavesTheDeviceUsable) {
+  const Kernel kernel = KernelFromSource(R"(
+    #include "csrc/cuda/kernels/errors.cuh"
+    __global__ void check(int64_t index, mydev::device::ErrorSink sink) { mydev::device::check_index(index, 4, sink); }
+  )",
+                                         "check")
+                            .value();
+  for (const int64_t index : {9, -2}) {
+    {
+      const OpNameScope name("lookup");
+      ASSERT_OK(kernel.Launch(DefaultStream(3), {{2}, {64}}, index, GetIndexErrorSink(3).value()));
+    }
+    const absl::Status error = GetEngine().SynchronizeDevice(3);
+    EXPECT_EQ(error.code(), absl::StatusCode::kOutOfRange);
+    EXPECT_THAT(MessageOf(error), AllOf(HasSubstr(Cat("lookup(): index ", index, " is")), HasSubstr("size 4")));
+    ASSERT_OK(GetEngine().SynchronizeDevice(3));
+  }
+}
+
+TEST_F(Kernels, AForkedChildIsToldToSpawn) {
+  const pid_t child = fork();
+  if (child == 0) _exit(MessageOf(GetEngine().Allocate(0, 64).status()).find("spawn") == std::string::npos);
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+TEST_F(Kernels, AMissingFileIsNamed) {
+  EXPECT_THAT(MessageOf(KernelFromFile("absent.cuh", "kernel").status()), HasSubstr("kernels/absent.cuh"));
+}
+
+}  // namespace
+}  // namespace mydev::cuda
