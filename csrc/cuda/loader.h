@@ -2,15 +2,21 @@
 // sees the settings that follow from that.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "csrc/core/settings.h"
 #include "csrc/cuda/driver_api.h"
 #include "csrc/cuda/nvrtc_library.h"
-#include "csrc/cuda/opened_libraries.h"
 #include "csrc/runtime/engine.h"
 
 namespace mydev::cuda {
+
+struct OpenedLibrary {
+  std::string role;  // "driver", "NVRTC"...
+  std::string path;
+  std::string version;
+};
 
 struct Libraries {
   DriverApi driver;
@@ -26,5 +32,8 @@ absl::Status LoadLibraries(const Settings& settings);
 
 // After LoadLibraries() has succeeded.
 const Libraries& GetLibraries();
+
+// For reports. Empty until the libraries are loaded.
+std::vector<OpenedLibrary> OpenedLibraries();
 
 }  // namespace mydev::cuda

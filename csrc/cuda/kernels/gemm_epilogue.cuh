@@ -1,8 +1,8 @@
 // From a product's sums to its output.
 #pragma once
 
+#include "csrc/cuda/kernels/activation.cuh"
 #include "csrc/cuda/kernels/gemm_operand.cuh"
-#include "csrc/cuda/kernels/math.cuh"
 
 namespace mydev::device {
 
@@ -61,10 +61,10 @@ class OutputWriter {
     if constexpr (is_floating<Sum>) {
       if (epilogue_.activation == Activation::kRelu) {
 #pragma unroll
-        for (int i = 0; i < kWidth; ++i) values[i] = maximum(values[i], Sum(0));
+        for (int i = 0; i < kWidth; ++i) values[i] = relu(values[i]);
       } else if (epilogue_.activation == Activation::kGelu) {
 #pragma unroll
-        for (int i = 0; i < kWidth; ++i) values[i] *= Sum(0.5) * (1 + ::erf(values[i] * Sum(0.70710678118654752)));
+        for (int i = 0; i < kWidth; ++i) values[i] = gelu(values[i]);
       }
     }
   }

@@ -2,21 +2,10 @@
 // so each thread keeps eight vector loads of it in flight. A block's warps share its columns and divide the depth.
 #pragma once
 
+#include "csrc/cuda/kernels/collectives.cuh"
 #include "csrc/cuda/kernels/gemm_epilogue.cuh"
 
 namespace mydev::device {
-
-// shuffle(word) moves one 32-bit word between lanes.
-template <class T, class Shuffle>
-MYDEV_INLINE T shuffle_words(T value, Shuffle shuffle) {
-  union {
-    T value;
-    uint32_t words[sizeof(T) / 4];
-  } parts{value};
-#pragma unroll
-  for (uint32_t& word : parts.words) word = shuffle(word);
-  return parts.value;
-}
 
 template <class T, Direction kDirection>
 class Gemv {
@@ -70,7 +59,7 @@ class Gemv {
         const Sum loaded = start + lane < work_.depth_end ? cast<Sum>(*left(row, start + lane)) : Sum{};
 #pragma unroll
         for (int i = 0; i < kLanesAbreast; ++i) {
-          const Sum a = shuffle_words(loaded, [&](uint32_t word) { return __shfl_sync(~0u, word, i, kLanesAbreast); });
+          const Sum a = shuffle_from(loaded, i, kLanesAbreast);
 #pragma unroll
           for (int j = 0; j < kWidth; ++j) sums_[row][j] += a * cast<Sum>(b[i][j]);
         }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "csrc/cuda/ops/copy.h"
 #include "csrc/cuda/ops/layout.h"
 #include "csrc/runtime/memory.h"
 #include "csrc/runtime/runtime.h"
@@ -131,6 +132,20 @@ bool HasAlignedVectors(const Tensor& tensor, int dim, int width) {
       return false;
   }
   return tensor.IsAligned(std::min(16, width * tensor.element_size()));
+}
+
+absl::StatusOr<Tensor> WithAlignedVectors(const Tensor& tensor, int dim, Stream stream) {
+  const int width = VectorWidth(tensor.dtype());
+  if (HasAlignedVectors(tensor, dim, width)) return tensor;
+  const int last = tensor.rank() - 1;
+  // A broadcast batch is copied once.
+  const Tensor source = tensor.Narrow(0, 0, tensor.stride(0) == 0 ? 1 : tensor.size(0)).Transpose(dim, last);
+  Dims sizes(source.sizes().begin(), source.sizes().end());
+  sizes[last] = RoundUp(sizes[last], width);
+  MYDEV_ASSIGN_OR_RETURN(const Tensor padded, Empty(sizes, tensor.dtype(), stream));
+  const Tensor copy = padded.Narrow(last, 0, source.size(last));
+  MYDEV_RETURN_IF_ERROR(Copy(copy, source, stream));
+  return copy.Transpose(dim, last).Expand(tensor.sizes());
 }
 
 bool LiesAlongDepth(const Tensor& matrix) {

@@ -54,6 +54,10 @@ bool HasTensorCores(DType dtype, bool allow_tf32, int device);
 // Whether `dim` is contiguous, and each stretch of it starts on a multiple of `width` elements.
 bool HasAlignedVectors(const Tensor& tensor, int dim, int width);
 
+// The tensor itself if that holds for 16-byte vectors, else a copy with padded strides. Beside a product the copy is
+// cheap, and it spares a slower kernel for each alignment.
+absl::StatusOr<Tensor> WithAlignedVectors(const Tensor& tensor, int dim, Stream stream);
+
 // Matrices are [batch, lines, depth].
 bool LiesAlongDepth(const Tensor& matrix);
 device::MatrixOperand DescribeMatrix(const Tensor& matrix, bool along_depth);

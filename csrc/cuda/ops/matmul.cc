@@ -25,19 +25,9 @@ bool Overlap(const Tensor& a, const Tensor& b) {
   return a.buffer() == b.buffer() && b.numel() > 0 && a.data() < end(b) && b.data() < end(a);
 }
 
-// The matrix itself if tensor cores can read it, else a copy with padded strides. That costs O(n^2) beside the
-// product's O(n^3), and spares a slower kernel for each alignment.
-absl::StatusOr<Tensor> Aligned(const Tensor& matrix, Stream stream) {
+absl::StatusOr<Tensor> ForTensorCores(const Tensor& matrix, Stream stream) {
   // ldmatrix cannot transpose single bytes.
-  const int dim = matrix.element_size() == 1 || LiesAlongDepth(matrix) ? 2 : 1;
-  const int width = VectorWidth(matrix.dtype());
-  if (HasAlignedVectors(matrix, dim, width)) return matrix;
-  const Tensor source = matrix.Narrow(0, 0, matrix.stride(0) == 0 ? 1 : matrix.size(0)).Transpose(dim, 2);
-  MYDEV_ASSIGN_OR_RETURN(const Tensor padded, Empty({source.size(0), source.size(1), RoundUp(source.size(2), width)},
-                                                    matrix.dtype(), stream));
-  const Tensor copy = padded.Narrow(2, 0, source.size(2));
-  MYDEV_RETURN_IF_ERROR(Copy(copy, source, stream));
-  return copy.Transpose(dim, 2).Expand(matrix.sizes());
+  return WithAlignedVectors(matrix, matrix.element_size() == 1 || LiesAlongDepth(matrix) ? 2 : 1, stream);
 }
 
 // Both operands are [batch, lines, depth].
@@ -52,8 +42,8 @@ absl::Status Multiply(Tensor a, Tensor b, GemmOutput output, bool allow_tf32, St
   }
   if (thin || a.size(2) == 0) return RunGemv(a, b, output, stream);
   if (tensor_cores) {
-    MYDEV_ASSIGN_OR_RETURN(a, Aligned(a, stream));
-    MYDEV_ASSIGN_OR_RETURN(b, Aligned(b, stream));
+    MYDEV_ASSIGN_OR_RETURN(a, ForTensorCores(a, stream));
+    MYDEV_ASSIGN_OR_RETURN(b, ForTensorCores(b, stream));
   }
   const auto describe = [&](const Tensor& matrix) {
     if (!tensor_cores) return DescribeMatrix(matrix, LiesAlongDepth(matrix));
