@@ -7,7 +7,7 @@ import torch
 
 from torch_mydev import _C
 
-__all__ = ["Kernel", "compile_kernel", "compiler_counters", "compiler_log", "opened_libraries", "used_kernels"]
+__all__ = ["Kernel", "compile_kernel", "compiler_counters", "compiler_log", "used_kernels"]
 
 
 class Kernel:
@@ -50,11 +50,6 @@ def compile_kernel(source: str, name: str) -> Kernel:
 def compiler_counters() -> dict[str, float]:
     """This process's "compiles", "disk_hits" and "compile_seconds"."""
     return _C.compiler_counters()
-
-
-def opened_libraries() -> dict[str, dict[str, str]]:
-    """The "path" and "version" of the "driver" and of "NVRTC". Empty until the CUDA engine has opened them."""
-    return _C.opened_libraries()
 
 
 def used_kernels() -> list[tuple[str, str]]:

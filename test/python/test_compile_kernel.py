@@ -3,11 +3,9 @@
 import ctypes
 import re
 import struct
-from pathlib import Path
 
 import pytest
 import torch
-from torch_mydev import kernels
 
 cuda_engine = pytest.mark.cuda_engine
 
@@ -181,14 +179,6 @@ def test_a_missing_nvrtc_names_the_cure_and_start_up_can_be_retried(run_python, 
         MYDEV_NVRTC_PATH=tmp_path,
     )
     assert re.search(r"No usable NVRTC.*MYDEV_NVRTC_PATH.*pip install nvidia-cuda-nvrtc.*\n1.0", result.stdout), result
-
-
-@cuda_engine
-def test_the_opened_libraries_are_on_record():
-    torch.mydev.init()
-    libraries = kernels.opened_libraries()
-    assert {"driver", "NVRTC"} <= libraries.keys()
-    assert all(Path(library["path"]).is_file() and float(library["version"]) >= 12 for library in libraries.values())
 
 
 @pytest.mark.simulator

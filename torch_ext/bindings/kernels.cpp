@@ -12,7 +12,6 @@
 #include "csrc/cuda/kernel.h"
 #include "csrc/cuda/kernel_cache.h"
 #include "csrc/cuda/kernel_parameters.h"
-#include "csrc/cuda/opened_libraries.h"
 #include "csrc/runtime/runtime.h"
 #include "torch_ext/bindings/bindings.h"
 #include "torch_ext/bridge/errors.h"
@@ -190,14 +189,6 @@ py::dict CompilerCounters() {
                   "compile_seconds"_a = counters.compile_seconds);
 }
 
-py::dict OpenedLibraries() {
-  py::dict libraries;
-  for (const mydev::cuda::OpenedLibrary& library : mydev::cuda::OpenedLibraries()) {
-    libraries[library.role.c_str()] = py::dict("path"_a = library.path, "version"_a = library.version);
-  }
-  return libraries;
-}
-
 py::list UsedKernels() {
   py::list kernels;
   for (const auto& [file, instantiation] : mydev::cuda::UsedFileKernels())
@@ -218,7 +209,6 @@ void BindKernels(py::module_& module) {
       .def(py::init<const std::string&, const std::string&>())
       .def("launch", &UserKernel::Launch);
   module.def("compiler_counters", CompilerCounters);
-  module.def("opened_libraries", OpenedLibraries);
   module.def("used_kernels", UsedKernels);
   module.def("compiler_log", CompilerLog);
 }
