@@ -1,0 +1,80 @@
+// Parameters of the attention kernels. The query heads that share a key head are handled together: "row" r of a key
+// head is query r / group of the group's head r % group. So decoding fills a tile with heads, and reads the cache once.
+#pragma once
+
+#include "csrc/cuda/kernels/layout_params.h"
+#include "csrc/cuda/kernels/philox_params.h"
+
+namespace mydev::device {
+
+// A block keeps 64 rows (or keys) of its own, 16 for each warp, while the keys (or rows) stream past in tiles.
+constexpr int kAttentionThreads = 128;
+constexpr int kOwnRows = 64;
+// A gradient's block sums at most this many of a head's columns, to stay within the registers.
+constexpr int kMaxGradientColumns = 128;
+
+// Wider elements mean ordinary cores, whose unrolled loops would grow too long with more.
+constexpr int StreamedRows(int width, int element_size, bool backward) {
+  const int rows = (backward ? 8192 : 16384) / (width * element_size);
+  const int most = 128 / element_size;
+  return rows < 16 ? 16 : rows > most ? most : rows;
+}
+
+constexpr int AttentionSharedBytes(int width, int element_size, bool backward) {
+  return (backward ? 2 : 1) * (kOwnRows + 2 * StreamedRows(width, element_size, backward)) * width * element_size;
+}
+
+// [batch, heads, length, width]. Inputs, apart from the bias, have contiguous rows that start on 16-byte boundaries.
+struct HeadTensor {
+  void* data;
+  int64_t batch_stride;
+  int64_t head_stride;
+  int64_t row_stride;
+  int64_t column_stride;
+  int32_t width;
+  bool aligned;
+};
+
+struct AttentionParams {
+  HeadTensor query;
+  HeadTensor key;
+  HeadTensor value;
+  HeadTensor bias;  // Its data is null if it is absent.
+  HeadTensor out;
+  HeadTensor log_sum_exp;  // Float, of width 1.
+  Divider<int32_t> group;
+  int32_t key_heads;
+  int32_t rows;
+  int32_t keys;
+  float scale;
+  bool causal;
+  uint32_t drop_below;  // Out of 65,536. Zero: no dropout.
+  float keep_scale;
+  // The forward pass writes the seed and offset that it used, and the backward pass reads them.
+  uint64_t* seed;
+  uint64_t* offset;
+};
+
+// With more than one split, each writes [batch and key head][row][split] results for attention_merge.
+struct AttentionSplits {
+  int32_t count;
+  int32_t keys_per_split;
+  float* outs;
+  float* log_sum_exps;
+};
+
+// What the backward pass needs of each row.
+struct alignas(8) RowSummary {
+  float log_sum_exp;
+  float delta;  // The dot product of the output and its gradient.
+};
+
+struct AttentionGradients {
+  HeadTensor out;
+  HeadTensor query;
+  HeadTensor key;
+  HeadTensor value;
+  RowSummary* summaries;  // [batch and key head][rows, rounded up to whole blocks].
+};
+
+}  // namespace mydev::device
