@@ -33,6 +33,7 @@ test: build
 	ctest --test-dir build --output-on-failure -j 2
 	MYDEV_ENGINE=host $(PARALLEL)
 	MYDEV_ENGINE=sim $(PARALLEL)
+	MYDEV_ENGINE=sim $(PYTEST) test/ptxas
 	MYDEV_ENGINE=host $(CONFORM) --share 0.1
 	MYDEV_ENGINE=sim $(CONFORM) --share 0.1
 

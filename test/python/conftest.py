@@ -14,6 +14,7 @@ os.environ.setdefault("MYDEV_FALLBACK", "error")
 import torch
 import torch_mydev  # noqa: F401
 from known_failures import mark_known_failures
+from used_kernels import forget_kernels, record_kernels
 
 ENGINES_OF_MARKER = {"cuda_engine": {"cuda", "sim"}, "host_engine": {"host"}, "simulator": {"sim"}}
 
@@ -23,6 +24,14 @@ def pytest_configure(config):
         config.addinivalue_line("markers", f"{marker}: applies only to {' and '.join(sorted(engines))}")
     config.addinivalue_line("markers", "pretrained: downloads a model")
     config.addinivalue_line("markers", "slow: runs in `make conformance`, not in `make test`")
+
+
+def pytest_sessionstart(session):
+    forget_kernels(session.config)
+
+
+def pytest_sessionfinish(session):
+    record_kernels(session.config)
 
 
 def pytest_report_header():

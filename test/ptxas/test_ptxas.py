@@ -1,0 +1,60 @@
+"""ptxas accepts every kernel on every architecture. The kernels are those that the last run of test/python used."""
+
+import re
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from torch_mydev import kernels
+from used_kernels import recorded_kernels
+
+KERNEL_FOLDER = Path(__file__).parents[2] / "csrc/cuda/kernels"
+DECLARATION = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\((?:[^()]|\([^()]*\))*\)\s*)?(\w+)\s*\(")
+MUST_NOT_SPILL = {"gemm", "gemv"}
+# BFloat16 takes the same registers as Half, so one variant of it is enough.
+ONLY_ONCE = "BFloat16"
+
+
+@pytest.fixture(scope="module")
+def used(pytestconfig):
+    """The file and instantiation of each use, by the name of the kernel."""
+    uses = defaultdict(list)
+    for file, instantiation in sorted(recorded_kernels(pytestconfig)):
+        uses[instantiation.partition("<")[0]].append((file, instantiation))
+    assert uses, "Run the suite first: MYDEV_ENGINE=sim pytest test/python"
+    return uses
+
+
+def test_the_suite_has_run_every_kernel(used):
+    source = "".join(path.read_text() for path in KERNEL_FOLDER.rglob("*.cuh"))
+    declared = DECLARATION.findall(source)
+    assert len(declared) == len(re.findall(r"__global__\s", source)), "DECLARATION misses a kernel"
+    assert set(declared) - used.keys() == set()
+
+
+def variants_to_compile(name, uses):
+    if name not in MUST_NOT_SPILL:
+        return uses[:1]
+    return [use for use in uses if ONLY_ONCE not in use[1]] + [use for use in uses if ONLY_ONCE in use[1]][:1]
+
+
+def complaint(file, instantiation, architecture):
+    if architecture < 80:
+        instantiation = re.sub(r"(MmaLoop<\w+,\d+),\d", r"\1,2", instantiation)  # As the launcher would choose.
+    try:
+        log = kernels.compiler_log(file, instantiation, architecture)
+    except RuntimeError as error:
+        # The launchers give such types to ordinary cores there.
+        return None if architecture < 80 and '"needs sm_80"' in str(error) else str(error)
+    assert f"for 'sm_{architecture}'" in log
+    spills = re.search(r"\b[1-9]\d* bytes spill \w+", log)
+    return f"{instantiation}: {spills[0]}" if spills and instantiation.partition("<")[0] in MUST_NOT_SPILL else None
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 90])
+def test_ptxas_accepts_every_kernel_and_no_product_spills(used, architecture):
+    variants = [use for name, uses in used.items() for use in variants_to_compile(name, uses)]
+    with ThreadPoolExecutor(2) as pool:
+        complaints = list(pool.map(lambda use: complaint(*use, architecture), variants))
+    assert [text for text in complaints if text] == []
