@@ -74,7 +74,43 @@ Handler PickMultiply(int depth_registers) {
                               : Vectorized<MultiplyTiles<kWiden, kPerRegister, 1>>();
 }
 
+// The same layout with four signed bytes in a register. The sums wrap.
+void MultiplyByteTiles(Warp& warp, const Step& step) {
+  const auto words = [&](int index) {
+    return warp.At<uint32_t>((&step)[index / Step::kSlots].slots[index % Step::kSlots]);
+  };
+  std::array<std::array<uint32_t, kLanes>, 4> sums;
+  for (int i = 0; i < 4; ++i) {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      sums[i][lane] = words(4 + i)[lane];
+      for (int k = 0; k < 32; ++k) {
+        const auto byte = [&](int index, int group) {
+          return static_cast<int8_t>(words(index)[4 * group + k / 4 % 4] >> (k % 4 * 8));
+        };
+        sums[i][lane] += byte(8 + k / 16 * 2 + i / 2, lane / 4) * byte(12 + k / 16, lane % 4 * 2 + i % 2);
+      }
+    }
+  }
+  for (int i = 0; i < 4; ++i) std::memcpy(words(i), &sums[i], sizeof(sums[i]));
+  ++warp.block->counters[kMmaInstructions];
+}
+
+void DecodeByteMultiply(Decoder& d) {
+  for (const char* modifier : {"row", "col", "s32", "s8", "s8", "s32"}) d.Require(d.Take(modifier));
+  d.RequireTarget(80);
+  ConvergeWholeWarp(d);
+  std::vector<Value> inputs;
+  for (const auto& [operand, count] : {std::pair(3, 4), {1, 4}, {2, 2}}) {
+    for (const Operand& item : d.List(operand, count)) inputs.push_back(d.Read(item, kU32));
+  }
+  std::array<Value, 4> sums;
+  for (int i = 0; i < 4; ++i) sums[i] = d.Destination(d.List(0, 4)[i], kU32);
+  d.Emit(MultiplyByteTiles, sums, inputs);
+  for (int i = 0; i < 4; ++i) d.Write(d.List(0, 4)[i], kU32, sums[i]);
+}
+
 void DecodeMultiply(Decoder& d) {
+  if (d.Take("m16n8k32")) return DecodeByteMultiply(d);
   const int depth = 4 << d.RequireOneOf({"m16n8k4", "m16n8k8", "m16n8k16"});
   const Type result = d.TakeType();
   const Type input = d.TakeType();
