@@ -1,5 +1,6 @@
 """Fused attention on the CUDA engine, against plain math in float64."""
 
+import gc
 import random
 import sys
 
@@ -128,15 +129,14 @@ def test_dropout_drops_the_same_weights_in_both_passes(device, dtype):
     assert_same(with_gradients(drop, [x.to(device) for x in inputs], dtype), expected, dtype)
 
 
-def test_memory_is_linear_in_the_length(device):
-    def peak(length):
-        inputs = [x.to(device) for x in heads(1, 1, (length, length), 32, torch.float16)]
-        before = torch.mydev.memory_allocated()
-        torch.mydev.reset_peak_memory_stats()
-        with_gradients(lambda *x: fused(*x, is_causal=True), inputs, torch.float16)
-        return torch.mydev.max_memory_allocated() - before
-
-    assert peak(448) <= 4 * peak(112)
+def test_neither_pass_stores_the_scores(device):
+    inputs = [x.to(device) for x in heads(1, 1, (448, 448), 32, torch.float16)]
+    gc.collect()
+    before = torch.mydev.memory_allocated()
+    torch.mydev.reset_peak_memory_stats()
+    with_gradients(lambda *x: fused(*x, is_causal=True), inputs, torch.float16)
+    # The output and four gradients. The scores alone would be 14 inputs' worth.
+    assert 5 <= (torch.mydev.max_memory_allocated() - before) / inputs[0].nbytes < 6
 
 
 @pytest.mark.parametrize("case", ["float64", "three dimensions", "wide", "learned bias"])
