@@ -8,7 +8,7 @@ from cpu_reference import assert_matches_cpu, noise
 NAN, INF = float("nan"), float("inf")
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 # Within a warp, across warps, misaligned, and too long for shared memory.
-ROW_SHAPES = [(70, 1), (70, 3), (33, 64), (5, 771), (3, 4096), (2, 50_257)]
+ROW_SHAPES = [(70, 1), (70, 3), (33, 64), (5, 771), (67, 771), (64, 2048), (3, 4096), (2, 50_257)]
 
 
 def leaf(*shape, seed=0, dtype=torch.float32):

@@ -11,6 +11,8 @@ __global__ void __launch_bounds__(kMaxRowThreads)
                     T* out, S* means, S* rstds) {
   using C = Compute<T>;
   constexpr int kWidth = kVectorWidth<T>;
+  weight = share_between_rows(plan, 0, weight);
+  bias = share_between_rows(plan, 1, bias);
   const StagedRow<T, 1> row(plan, input);
   const C count = plan.columns;
 
@@ -48,6 +50,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
   using C = Compute<T>;
   using Sums = Both<Sum<C>, Sum<C>>;
   constexpr int kWidth = kVectorWidth<T>;
+  weight = share_between_rows(plan, 0, weight);
   const StagedRow<T, 2> row(plan, grad, input);
   const C mean = means && row.exists() ? load(means + row.index()) : C(0);
   const C rstd = row.exists() ? load(rstds + row.index()) : C(0);

@@ -5,6 +5,28 @@
 
 namespace mydev::device {
 
+// Like store_vector, which the compiler takes apart when another branch stores the same values one by one.
+template <class T, class From, int kWidth>
+MYDEV_INLINE void store_whole(T* global_target, const Vector<From, kWidth>& values) {
+  constexpr int kWords = sizeof(T) * kWidth / 4;
+  if constexpr (kWords < 4) {
+    store_vector(global_target, values);
+  } else {
+    Vector<T, kWidth> stored;
+    store_vector(stored.values, values);
+    uint32_t words[kWords];
+    memcpy(words, &stored, sizeof words);
+#pragma unroll
+    for (int i = 0; i < kWords; i += 4) {
+      asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+                   :
+                   : "l"(__cvta_generic_to_global(global_target) + 4 * i), "r"(words[i]), "r"(words[i + 1]),
+                     "r"(words[i + 2]), "r"(words[i + 3])
+                   : "memory");
+    }
+  }
+}
+
 // kWidth neighbouring elements, of which some may lie outside the run.
 template <int kWidth>
 struct RunPiece {
@@ -48,7 +70,7 @@ struct RunPiece {
 
   template <class T, class From>
   MYDEV_INLINE void write(T* run, const Vector<From, kWidth>& values, int64_t stride = 1) const {
-    if (stride == 1 && is_vector(run)) return store_vector(run + first, values);
+    if (stride == 1 && is_vector(run)) return store_whole(run + first, values);
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
       if (has(i)) run[(first + i) * stride] = cast<T>(values[i]);

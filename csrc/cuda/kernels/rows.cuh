@@ -8,6 +8,46 @@
 
 namespace mydev::device {
 
+MYDEV_INLINE char* row_storage() {
+  extern __shared__ Vector<char, 16> staged_rows[];
+  return staged_rows->values;
+}
+
+// Asynchronous where it can be, which puts all of a thread's loads in flight at once.
+template <class T, int kWidth>
+MYDEV_INLINE void start_staging(Vector<T, kWidth>* slot, const RunPiece<kWidth>& piece, const T* run) {
+#if __CUDA_ARCH__ >= 800
+  if (piece.is_vector(run)) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+                 :
+                 : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(slot))),
+                   "l"(__cvta_generic_to_global(run + piece.first))
+                 : "memory");
+    return;
+  }
+#endif
+  *slot = piece.template read<T>(run);
+}
+
+MYDEV_INLINE void finish_staging() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+// Returns where to read vector `number`, which may be null. It is there once the block has made its StagedRows.
+template <class T>
+MYDEV_INLINE const T* share_between_rows(const RowPlan& plan, int number, const T* vector) {
+  constexpr int kWidth = kVectorWidth<T>;
+  if (!vector || plan.vectors_offset == 0) return vector;
+  auto* slots = reinterpret_cast<Vector<T, kWidth>*>(row_storage() + plan.vectors_offset + number * plan.vector_bytes);
+#pragma unroll 1
+  for (int i = threadIdx.x; i * kWidth < plan.columns; i += blockDim.x) {
+    start_staging(slots + i, RunPiece<kWidth>(i * kWidth, plan.columns), vector);
+  }
+  return slots->values;
+}
+
 // This thread's part of one row of kOperands tensors of T.
 template <class T, int kOperands>
 class StagedRow {
@@ -23,7 +63,13 @@ class StagedRow {
         operands_{of(tensors)...},
         // Pieces start at aligned addresses, wherever the row does.
         start_(lane_ * kWidth - int(reinterpret_cast<uint64_t>(operands_[0]) / sizeof(T) % kWidth)) {
-    fetch();
+    for_each_piece([&](const RunPiece<kWidth>& piece, int step) {
+      if (step >= plan.staged_steps) return;
+#pragma unroll
+      for (int i = 0; i < kOperands; ++i) start_staging(slot(i, step), piece, operands_[i]);
+    });
+    finish_staging();
+    if (plan.vectors_offset != 0) __syncthreads();
   }
 
   MYDEV_INLINE int64_t index() const { return index_; }
@@ -67,32 +113,8 @@ class StagedRow {
   }
 
   MYDEV_INLINE static Vector<T, kWidth>* slot(int operand, int step) {
-    extern __shared__ Vector<char, 16> staged_rows[];
-    return reinterpret_cast<Vector<T, kWidth>*>(staged_rows) + (step * kOperands + operand) * blockDim.x + threadIdx.x;
-  }
-
-  // Asynchronous copies put all of a thread's loads in flight at once.
-  MYDEV_INLINE void fetch() const {
-    for_each_piece([&](const RunPiece<kWidth>& piece, int step) {
-      if (step >= plan_.staged_steps) return;
-#pragma unroll
-      for (int i = 0; i < kOperands; ++i) {
-#if __CUDA_ARCH__ >= 800
-        if (piece.is_vector(operands_[i])) {
-          asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
-                       :
-                       : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(slot(i, step)))),
-                         "l"(__cvta_generic_to_global(operands_[i] + piece.first))
-                       : "memory");
-          continue;
-        }
-#endif
-        *slot(i, step) = piece.template read<T>(operands_[i]);
-      }
-    });
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
+    return reinterpret_cast<Vector<T, kWidth>*>(row_storage()) + (step * kOperands + operand) * blockDim.x +
+           threadIdx.x;
   }
 
   const RowPlan& plan_;

@@ -14,7 +14,11 @@ absl::Status LayerNorm(const Tensor& input, const Affine& affine, double eps, co
   const DType parameters = affine.weight ? affine.weight->dtype() : affine.bias ? affine.bias->dtype() : input.dtype();
   MYDEV_ASSIGN_OR_RETURN(const Kernel kernel,
                          GetKernel(kFile, "layer_norm_rows", input.dtype(), parameters, rstds.dtype()));
-  const RowLaunch launch = PlanRows(input, input.size(0), input.size(1), 1);
+  const RowLaunch launch = PlanRows(input, input.size(0), input.size(1), 1,
+                                    affine.bias     ? 2
+                                    : affine.weight ? 1
+                                                    : 0,
+                                    parameters);
   return kernel.Launch(stream, launch.shape, launch.plan, input.data(), DataOrNull(affine.weight),
                        DataOrNull(affine.bias), eps, out.data(), DataOrNull(means), rstds.data());
 }
@@ -23,9 +27,10 @@ absl::Status LayerNormBackward(const Tensor& grad, const Tensor& input, const st
                                const Tensor& rstds, const std::optional<Tensor>& weight,
                                const std::optional<Tensor>& grad_input, const GradSums& grad_affine, Stream stream) {
   if (grad_input) {
-    MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, GetKernel(kFile, "layer_norm_grad_rows", input.dtype(),
-                                                          weight ? weight->dtype() : input.dtype(), rstds.dtype()));
-    const RowLaunch launch = PlanRows(grad, input.size(0), input.size(1), 2);
+    const DType parameters = weight ? weight->dtype() : input.dtype();
+    MYDEV_ASSIGN_OR_RETURN(const Kernel kernel,
+                           GetKernel(kFile, "layer_norm_grad_rows", input.dtype(), parameters, rstds.dtype()));
+    const RowLaunch launch = PlanRows(grad, input.size(0), input.size(1), 2, weight ? 1 : 0, parameters);
     MYDEV_RETURN_IF_ERROR(kernel.Launch(stream, launch.shape, launch.plan, grad.data(), input.data(),
                                         DataOrNull(weight), DataOrNull(means), rstds.data(), grad_input->data()));
   }

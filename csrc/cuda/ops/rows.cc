@@ -14,26 +14,50 @@ constexpr int64_t kSharedBlockThreads = 128;
 // With this many, a row of 1,024 floats stays within a warp and needs no barrier.
 constexpr int64_t kStepsPerThread = 8;
 constexpr int64_t kStaticSharedBytes = 2048;
+// Rows share their column vectors if a block can hold this many of them, and still leave room for another block.
+constexpr int64_t kSharingRows = 8;
+constexpr int64_t kSharingBlockBytes = 80 * 1024;
+constexpr int64_t kFewestSharingBlocks = 8;
+
+RowLaunch MakeLaunch(int64_t rows, int64_t columns, int64_t lanes, int64_t threads, int64_t staged_steps,
+                     int operands) {
+  return {{rows, columns, static_cast<int32_t>(lanes), static_cast<int32_t>(staged_steps), 0, 0},
+          {{CeilDiv(rows, threads / lanes)}, {threads}, staged_steps * threads * operands * kVectorBytes}};
+}
 
 }  // namespace
 
-RowLaunch PlanRows(const Tensor& first, int64_t rows, int64_t columns, int operands) {
+RowLaunch PlanRows(const Tensor& first, int64_t rows, int64_t columns, int operands, int column_vectors,
+                   DType vector_dtype) {
   const int64_t width = kVectorBytes / first.element_size();
   const bool aligned = first.IsAligned(kVectorBytes) && (rows == 1 || columns % width == 0);
   const int64_t vectors = CeilDiv(aligned ? columns : columns + width - 1, width);
 
-  // Few rows leave threads to spare, which then shorten each other's way.
-  const int64_t spare_lanes = ResidentBlocks(first.device(), 1) / std::max<int64_t>(rows, 1) / 4;
-  const int64_t wanted = std::max({CeilDiv(vectors * operands, kStepsPerThread), kWarp, spare_lanes});
-  const int64_t lanes = PowerOfTwoAtLeast(std::min({wanted, vectors, int64_t{device::kMaxRowThreads}}));
-  const int64_t threads =
-      std::max(lanes, std::min(kSharedBlockThreads, RoundUp(std::max<int64_t>(rows, 1) * lanes, kWarp)));
-
-  const int64_t step_bytes = threads * operands * kVectorBytes;
   const int64_t room = GetEngine().properties(first.device()).max_shared_memory_per_block - kStaticSharedBytes;
-  const int64_t staged_steps = std::min(CeilDiv(vectors, lanes), room / step_bytes);
-  return {{rows, columns, static_cast<int32_t>(lanes), static_cast<int32_t>(staged_steps)},
-          {{CeilDiv(rows, threads / lanes)}, {threads}, staged_steps * step_bytes}};
+  const auto lanes_for = [&](int64_t spare_lanes) {
+    const int64_t wanted = std::max({CeilDiv(vectors * operands, kStepsPerThread), kWarp, spare_lanes});
+    return PowerOfTwoAtLeast(std::min({wanted, vectors, int64_t{device::kMaxRowThreads}}));
+  };
+
+  if (column_vectors > 0 && rows >= kSharingRows * kFewestSharingBlocks) {
+    const int64_t lanes = lanes_for(0);
+    const int64_t vector_bytes = RoundUp(columns * ElementSize(vector_dtype), kVectorBytes);
+    RowLaunch launch =
+        MakeLaunch(rows, columns, lanes, kSharingRows * std::max(lanes, kWarp), CeilDiv(vectors, lanes), operands);
+    launch.plan.vectors_offset = static_cast<int32_t>(launch.shape.shared_bytes);
+    launch.plan.vector_bytes = static_cast<int32_t>(vector_bytes);
+    launch.shape.shared_bytes += column_vectors * vector_bytes;
+    if (launch.shape.shared_bytes <= std::min(room, kSharingBlockBytes) &&
+        launch.shape.block.x <= device::kMaxRowThreads)
+      return launch;
+  }
+
+  // Few rows leave threads to spare, which then shorten each other's way.
+  const int64_t some_rows = std::max<int64_t>(rows, 1);
+  const int64_t lanes = lanes_for(ResidentBlocks(first.device(), 1) / some_rows / 4);
+  const int64_t threads = std::max(lanes, std::min(kSharedBlockThreads, RoundUp(some_rows * lanes, kWarp)));
+  return MakeLaunch(rows, columns, lanes, threads,
+                    std::min(CeilDiv(vectors, lanes), room / (threads * operands * kVectorBytes)), operands);
 }
 
 }  // namespace mydev::cuda

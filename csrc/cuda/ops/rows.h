@@ -15,7 +15,9 @@ struct RowLaunch {
 };
 
 // For a kernel that keeps `operands` contiguous tensors on the chip, of which `first` is the first.
-RowLaunch PlanRows(const Tensor& first, int64_t rows, int64_t columns, int operands);
+// It may also read `column_vectors` of `vector_dtype`, each with a value for each column.
+RowLaunch PlanRows(const Tensor& first, int64_t rows, int64_t columns, int operands, int column_vectors = 0,
+                   DType vector_dtype = DType::kFloat32);
 
 inline void* DataOrNull(const std::optional<Tensor>& tensor) { return tensor ? tensor->data() : nullptr; }
 
