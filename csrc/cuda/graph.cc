@@ -35,7 +35,7 @@ absl::Status Graph::EndCapture() {
   CUgraph graph = nullptr;
   const absl::Status ended = MYDEV_DRIVER_CALL(device(), StreamEndCapture, NativeStream(stream_), &graph);
   mydev::EndCapture(capture_);
-  MYDEV_RETURN_IF_ERROR(ended, "the capture failed (each stream that joins it must be waited for before it ends)");
+  if (!ended.ok()) return WithContext(ended, "the capture failed (wait for each stream that joins it before it ends)");
 
   CUgraphExec executable = nullptr;
   absl::Status status = MYDEV_DRIVER_CALL(device(), GraphInstantiateWithFlags, &executable, graph, 0);

@@ -17,7 +17,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr size_t kHugePage = size_t{2} << 20;
+constexpr size_t kHugePage = size_t{2} << 20U;
 
 size_t WholePages(size_t bytes) {
   const size_t page = sysconf(_SC_PAGESIZE);

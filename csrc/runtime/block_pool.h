@@ -39,7 +39,7 @@ struct Block {
 class BlockPool {
  public:
   // Blocks up to this size have segments of their own, so that they do not pin down large ones.
-  static constexpr size_t kSmallLimit = size_t{1} << 20;
+  static constexpr size_t kSmallLimit = size_t{1} << 20U;
 
   // The pool keeps the inactive_split figures of `stats`.
   BlockPool(bool small, bool reusable, MemoryStats& stats) : small_(small), reusable_(reusable), stats_(stats) {}

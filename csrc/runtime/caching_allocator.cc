@@ -8,9 +8,9 @@
 namespace mydev {
 namespace {
 
-constexpr size_t kMiB = size_t{1} << 20;
+constexpr size_t kMiB = size_t{1} << 20U;
 constexpr size_t kBlockUnit = 512;
-constexpr size_t kLargestRequest = size_t{1} << 62;
+constexpr size_t kLargestRequest = size_t{1} << 62U;
 constexpr size_t kHostCacheSlack = 256 * kMiB;
 
 size_t RoundUpTo(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
@@ -113,7 +113,7 @@ absl::StatusOr<Block*> CachingAllocator::TakeFromNewSegment(BlockPool& pool, siz
   }
   if (absl::IsResourceExhausted(added) && exact.size < roomy.size) added = AddSegment(pool, exact);
   if (absl::IsResourceExhausted(added)) return OutOfMemory(bytes);
-  MYDEV_RETURN_IF_ERROR(added);
+  if (!added.ok()) return added;
   return pool.Take(size);
 }
 

@@ -13,7 +13,7 @@ namespace mydev {
 namespace {
 
 // A larger pageable upload waits, which costs less than pinning as much again.
-constexpr size_t kLargestStagedUpload = size_t{16} << 20;
+constexpr size_t kLargestStagedUpload = size_t{16} << 20U;
 
 absl::Status QueueCopy(Location to, Location from, size_t bytes, Stream stream) {
   const char* name = from.device == Location::kHost ? "Memcpy HtoD"

@@ -82,7 +82,7 @@ std::vector<at::Generator>& DefaultGenerators() {
     auto* all = new std::vector<at::Generator>;
     const uint64_t seed = c10::detail::getNonDeterministicRandom(/*is_cuda=*/true);
     for (int device = 0; device < mydev::kMaxDevices; ++device) {
-      all->push_back(at::make_generator<PhiloxGenerator>(device, Position{.seed = seed ^ device}));
+      all->push_back(at::make_generator<PhiloxGenerator>(device, Position{.seed = seed + device}));
     }
     return all;
   }();
@@ -96,9 +96,9 @@ std::shared_ptr<PhiloxCounter> CounterOrDefault(const std::optional<at::Generato
 // SplitMix64.
 uint64_t NextMixed(uint64_t& state) {
   uint64_t bits = state += 0x9e3779b97f4a7c15;
-  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-  return bits ^ (bits >> 31);
+  bits = (bits ^ (bits >> 30U)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 27U)) * 0x94d049bb133111eb;
+  return bits ^ (bits >> 31U);
 }
 
 }  // namespace
