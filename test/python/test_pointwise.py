@@ -84,7 +84,7 @@ def test_where_and_masked_fill_broadcast_and_write_through_views():
     assert_matches_cpu(run, noise(5, 3).t(), torch.tensor([True, True, False, True, False]), **EXACT)
 
 
-@pytest.mark.parametrize("count", [0, 5])
+@pytest.mark.parametrize("count", [0, 5, 200])
 def test_isin_finds_values_among_few_and_many(count):
     assert_matches_cpu(torch.isin, torch.arange(-3, 40), torch.arange(count).flip(0) * 3)
 

@@ -26,6 +26,7 @@
 #include <ATen/ops/threshold_meta.h>
 
 #include "torch_ext/ops/numbers.h"
+#include "torch_ext/ops/out_forms.h"
 #include "torch_ext/ops/portable.h"
 
 namespace torch_mydev {
@@ -123,11 +124,10 @@ std::tuple<at::Tensor, at::Tensor> LogSigmoid(const at::Tensor& self) {
   return LogSigmoidOut(self, out, buffer);
 }
 
-at::Tensor LogSigmoidBackward(const at::Tensor& out, const at::Tensor& grad, const at::Tensor& self,
-                              const at::Tensor& /*buffer*/) {
-  const at::TensorIterator iterator = at::TensorIterator::borrowing_binary_op(out, grad, self);
-  Activation("log_sigmoid_backward").Run(iterator);
-  return iterator.output();
+at::Tensor& LogSigmoidBackward(const at::Tensor& grad, const at::Tensor& self, const at::Tensor& /*buffer*/,
+                               at::Tensor& out) {
+  Activation("log_sigmoid_backward").Run(at::TensorIterator::borrowing_binary_op(out, grad, self));
+  return out;
 }
 
 template <class Meta>
@@ -167,7 +167,7 @@ MYDEV_CUDA_OPS(table) {
   AddStructured<structured_threshold_backward>(table, "threshold_backward", "grad_input", &ThresholdBackward);
   table.Add("log_sigmoid_forward", &LogSigmoid);
   table.Add("log_sigmoid_forward.output", &LogSigmoidOut);
-  AddWithOut(table, "log_sigmoid_backward", "grad_input", &LogSigmoidBackward);
+  AddFromOut(table, "log_sigmoid_backward", "grad_input", &LogSigmoidBackward);
 
   SetStub(glu_backward_stub, Activation("glu_backward"));
   SetStub(glu_jvp_stub, Activation("glu_jvp"));

@@ -23,7 +23,6 @@
 #include <ATen/ops/remainder_meta.h>
 #include <ATen/ops/sub_meta.h>
 
-#include "csrc/cuda/device_errors.h"
 #include "csrc/cuda/ops/copy.h"
 #include "torch_ext/ops/arithmetic.h"
 #include "torch_ext/ops/numbers.h"
@@ -43,9 +42,7 @@ void Divide(std::string_view function, const at::TensorIteratorBase& iterator, N
   if (!kIntegers.contains(iterator.common_dtype())) return op.Run(iterator);
   const at::Tensor& divisor = iterator.input(1);
   TORCH_CHECK(!divisor.is_cpu() || iterator.numel() == 0 || divisor.item().toDouble() != 0, "ZeroDivisionError");
-  const auto sink = Check(mydev::cuda::GetErrorSink(iterator.output().get_device(), absl::StatusCode::kInvalidArgument,
-                                                    "ZeroDivisionError: an element of the integer divisor is 0"));
-  op.Run(iterator, {Operand::Struct("ErrorSink", sink)});
+  op.Run(iterator, {ErrorOperand("ZeroDivisionError: an element of the integer divisor is 0")});
 }
 
 void DivideWithMode(const Prepared& prepared, const at::Tensor& /*self*/, const at::Tensor& /*other*/,

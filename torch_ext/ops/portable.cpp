@@ -1,5 +1,6 @@
 #include "torch_ext/ops/portable.h"
 
+#include "csrc/cuda/device_errors.h"
 #include "torch_ext/ops/cpu_road.h"
 
 namespace torch_mydev {
@@ -34,6 +35,19 @@ void RunPortableInScope(const OpFacts& facts, torch::jit::Stack& stack) {
 }
 
 }  // namespace
+
+mydev::cuda::Operand ErrorOperand(std::string_view message) {
+  return mydev::cuda::Operand::Struct(
+      "ErrorSink", Check(mydev::cuda::GetErrorSink(OpStream().device, absl::StatusCode::kInvalidArgument, message)));
+}
+
+bool HaveSameLayout(const at::Tensor& a, const at::Tensor& b) {
+  if (a.sizes() != b.sizes()) return false;
+  for (int64_t dim = 0; dim < a.dim(); ++dim) {
+    if (a.size(dim) > 1 && a.stride(dim) != b.stride(dim)) return false;
+  }
+  return true;
+}
 
 void AddBoxed(OpTable& table, const std::string& name, BoxedFunction kernel) {
   table.AddBare(name, torch::CppFunction::makeFromBoxedFunctor(

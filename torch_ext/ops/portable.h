@@ -16,6 +16,12 @@ inline constexpr DTypeSet kInexact = kFloats | kComplexes;
 // For DeviceFunction::vectorize.
 inline constexpr bool kNoVectors = false;
 
+// The ErrorSink through which a device function refuses a value.
+mydev::cuda::Operand ErrorOperand(std::string_view message);
+
+// Whether the two have one shape, and their elements one order in memory.
+bool HaveSameLayout(const at::Tensor& a, const at::Tensor& b);
+
 using BoxedFunction = std::function<void(const OpFacts&, torch::jit::Stack&)>;
 
 // Registers a boxed kernel, which opens its own OpScope. Unlike OpTable::Add, it costs no build time for a signature.
@@ -24,18 +30,6 @@ void AddBoxed(OpTable& table, const std::string& name, BoxedFunction kernel);
 // Runs what ATen registers for the CPU on our tensors as they are. Only for kernels that never touch memory themselves.
 void RunPortable(const OpFacts& facts, torch::jit::Stack& stack);
 void AddPortable(OpTable& table, std::initializer_list<const char*> names);
-
-// Registers `name` and its out= overload from a kernel whose first parameter is the output, or else undefined.
-template <class... Arguments>
-void AddWithOut(OpTable& table, const std::string& name, const std::string& out_overload,
-                at::Tensor (*kernel)(const at::Tensor& out, Arguments...)) {
-  table.Add(name, [kernel](Arguments... arguments) { return kernel({}, arguments...); });
-  table.Add(internal::OverloadName(name, out_overload),
-            [kernel](Arguments... arguments, at::Tensor& out) -> at::Tensor& {
-              kernel(out, arguments...);
-              return out;
-            });
-}
 
 // The stub's numbers follow the iterator's inputs.
 template <class Stub, class Iterator, class... Values>
