@@ -37,9 +37,10 @@ int Attribute(CUdevice_attribute attribute, int device) {
     case CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK:
       return reserved_shared_bytes;
     case CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY:
+      return kMaxConstBytes;
     case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK:
     case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR:
-      return 65536;
+      return kRegistersPerBlock;
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
       return kLanes;
     case CU_DEVICE_ATTRIBUTE_MAX_PITCH:

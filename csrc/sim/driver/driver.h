@@ -131,6 +131,7 @@ inline constexpr int kDriverVersion = 13000;
 inline constexpr uint64_t kDeviceMemoryBytes = uint64_t{40} << 30;
 inline constexpr uint32_t kMultiprocessors = 108;
 inline constexpr uint32_t kDefaultSharedBytes = 48 << 10;
+inline constexpr uint32_t kMaxConstBytes = 64 << 10;
 inline constexpr uint32_t kMaxThreadsPerBlock = 1024;
 inline constexpr std::array<uint32_t, 3> kMaxBlock = {1024, 1024, 64};
 inline constexpr std::array<uint32_t, 3> kMaxGrid = {0x7fffffff, 65535, 65535};

@@ -9,6 +9,8 @@
 namespace mydev::sim {
 namespace {
 
+uint32_t ThreadsThatFit(const Kernel& kernel) { return kRegistersPerBlock / kernel.registers / kLanes * kLanes; }
+
 void CheckLimits(const Launch& launch, const LoadedKernel& loaded) {
   const Kernel& kernel = loaded.kernel;
   const auto refuse = [&](const auto&... pieces) {
@@ -26,6 +28,11 @@ void CheckLimits(const Launch& launch, const LoadedKernel& loaded) {
   }
   if (Volume(launch.block) > kernel.max_threads)
     refuse("a block has ", Volume(launch.block), " threads, over the limit of ", kernel.max_threads);
+  if (Volume(launch.block) > ThreadsThatFit(kernel)) {
+    Fail(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "cannot launch ", kernel.name, ": ", Volume(launch.block),
+         " threads with about ", kernel.registers,
+         " registers each do not fit a multiprocessor; use a smaller block or __launch_bounds__");
+  }
   if (launch.dynamic_shared_bytes > loaded.max_dynamic_shared_bytes) {
     refuse(launch.dynamic_shared_bytes, " bytes of dynamic shared memory are over its limit of ",
            loaded.max_dynamic_shared_bytes, "; raise CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES");
@@ -63,7 +70,9 @@ int Attribute(const LoadedKernel& loaded, CUfunction_attribute attribute) {
   const Kernel& kernel = loaded.kernel;
   switch (attribute) {
     case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
-      return kernel.max_threads;
+      return std::min(kernel.max_threads, ThreadsThatFit(kernel));
+    case CU_FUNC_ATTRIBUTE_NUM_REGS:
+      return kernel.registers;
     case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES:
       return kernel.static_shared_bytes;
     case CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES:

@@ -11,7 +11,6 @@ namespace mydev::sim {
 namespace {
 
 constexpr int kNewestPtxVersion = 92;
-constexpr uint64_t kMaxConstBytes = 64 << 10;
 
 void CheckCompatibility(const ModuleSyntax& syntax) {
   if (syntax.version > kNewestPtxVersion) {

@@ -27,7 +27,7 @@ constexpr Revision kRevisions[] = {
 
 void* FindEntryPoint(const char* name, int cuda_version) {
   Dl_info self;
-  if (!std::string_view(name).starts_with("cu") || dladdr(kRevisions, &self) == 0) return nullptr;
+  if (dladdr(kRevisions, &self) == 0) return nullptr;
   void* const library = dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD);
   if (library == nullptr) return nullptr;
   void* found = nullptr;
@@ -41,7 +41,9 @@ void* FindEntryPoint(const char* name, int cuda_version) {
   }
   if (found == nullptr) found = dlsym(library, name);
   dlclose(library);
-  return found;
+  // dlsym also searches the libraries that this one links.
+  Dl_info owner;
+  return found != nullptr && dladdr(found, &owner) != 0 && owner.dli_fbase == self.dli_fbase ? found : nullptr;
 }
 
 }  // namespace

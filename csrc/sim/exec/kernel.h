@@ -12,6 +12,7 @@
 namespace mydev::sim {
 
 inline constexpr int kLanes = 32;
+inline constexpr uint32_t kRegistersPerBlock = 65536;
 using LaneMask = uint32_t;
 inline constexpr LaneMask kAllLanes = ~LaneMask{0};
 
@@ -77,7 +78,8 @@ struct Kernel {
   uint32_t local_bytes = 0;          // For each thread.
   uint32_t static_shared_bytes = 0;
   uint32_t smallest_shared_access = 16;
-  uint32_t max_threads = 1024;
+  uint32_t registers = 0;       // An estimate of what a card would need for each thread.
+  uint32_t max_threads = 1024;  // By .maxntid.
   std::vector<uint32_t> required_threads;
 };
 

@@ -9,6 +9,7 @@ namespace {
 constexpr uint64_t kMaxParameterBytes = 4096;
 constexpr uint64_t kMaxStaticSharedBytes = 48 << 10;
 constexpr uint64_t kMaxLocalBytes = 512 << 10;
+constexpr uint32_t kMaxRegistersPerThread = 255;
 constexpr int kMaxRecursion = 4;
 constexpr size_t kMaxCallDepth = 64;
 
@@ -63,11 +64,17 @@ Kernel DecodeKernel(const ModuleContext& module, const Function& function) {
   kernel.strict = module.strict;
   kernel.files = {module.syntax->files.begin(), module.syntax->files.end()};
   kernel.required_threads = function.required_threads;
-  if (const auto& most = function.max_threads; !most.empty()) {
-    kernel.max_threads = std::min(kernel.max_threads, most[0] * most[1] * most[2]);
-  }
   kernel.steps.reserve(function.body.size() * 3 / 2);
   Decoder(module, kernel).Decode(function);
+  // Given a bound, ptxas spills until the kernel fits.
+  uint32_t register_limit = function.max_registers == 0 ? kMaxRegistersPerThread : function.max_registers;
+  if (const auto& most = function.max_threads.empty() ? function.required_threads : function.max_threads;
+      !most.empty()) {
+    kernel.max_threads = std::clamp(most[0] * most[1] * most[2], 1U, kernel.max_threads);
+    register_limit =
+        std::min(register_limit, kRegistersPerBlock / static_cast<uint32_t>(RoundUp(kernel.max_threads, kLanes)));
+  }
+  kernel.registers = std::clamp(kernel.registers, 1U, register_limit);
   return kernel;
 }
 

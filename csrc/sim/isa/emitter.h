@@ -10,10 +10,9 @@
 
 #include "csrc/sim/exec/kernel.h"
 #include "csrc/sim/isa/lanes.h"
+#include "csrc/sim/isa/layout.h"
 
 namespace mydev::sim {
-
-enum class Width : uint8_t { kPredicate, k32, k64 };
 
 inline Width WidthOf(Type type) {
   if (type.kind == Type::kPred) return Width::kPredicate;
@@ -30,23 +29,6 @@ struct Value {
 };
 
 using Label = uint32_t;
-
-struct VirtualRegister {
-  Width width;
-  bool temporary;  // Lives within one PTX instruction.
-};
-
-// How a step uses its slots, which hold virtual registers until the layout is done.
-struct SlotUse {
-  uint8_t results = 0;
-  uint8_t total = 0;
-};
-
-// In layout.cc. Steps must have their labels resolved.
-std::vector<uint32_t> RankSteps(const std::vector<Step>& steps);
-// Returns the size of the register file.
-uint32_t AllocateRegisters(std::vector<Step>& steps, const std::vector<SlotUse>& uses,
-                           const std::vector<VirtualRegister>& registers);
 
 class Emitter {
  public:

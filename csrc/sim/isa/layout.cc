@@ -1,18 +1,13 @@
 // The order in which divergent lanes run, and where registers live.
+#include "csrc/sim/isa/layout.h"
+
 #include <algorithm>
 #include <limits>
-
-#include "csrc/sim/isa/emitter.h"
 
 namespace mydev::sim {
 namespace {
 
 constexpr uint32_t kNone = std::numeric_limits<uint32_t>::max();
-
-bool EndsBlock(const Step& step) {
-  return step.flow == Flow::kJump || step.flow == Flow::kBranch || step.flow == Flow::kExit;
-}
-bool IsGuarded(const Step& step) { return step.flow == Flow::kIfGuard || step.flow == Flow::kUnlessGuard; }
 
 // Orders basic blocks topologically, with each loop's blocks together and before whatever follows the loop (a weak
 // topological order). A point where paths join then comes after those paths, whatever the order of the text.
@@ -88,15 +83,6 @@ class BlockOrder {
   uint32_t regions_ = 0;
   uint32_t numbers_ = 0;
 };
-
-// Calls visit(slot, is_result) for each register of a step, inputs first.
-template <class Visit>
-void ForEachRegister(Step& step, SlotUse use, Visit visit) {
-  if ((IsGuarded(step) || step.flow == Flow::kBranch) && (step.guard & kConstantSlot) == 0) visit(step.guard, false);
-  for (int i = use.total - 1; i >= 0; --i) {
-    if ((step.slots[i] & kConstantSlot) == 0) visit(step.slots[i], i < use.results);
-  }
-}
 
 // Hands out slots, each width from its own pool so that a lane's bytes never become another lane's.
 class RegisterFile {

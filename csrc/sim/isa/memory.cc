@@ -137,7 +137,8 @@ void DecodeLoad(Decoder& d) {
   } else {
     const Access access = EmitResolve(d, address, shape.bytes(), {.reads = true});
     if (!synchronizes) EmitWatch(d, shape.bytes(), access, RaceDetector::Access::kRead);
-    d.Emit(WithShape<true>(shape, []<class T, int kCount>() { return Vectorized<Load<T, kCount>>(); }), results, {});
+    const Handler load = WithShape<true>(shape, []<class T, int kCount>() { return Vectorized<Load<T, kCount>>(); });
+    EmitAccess(d, load, results, {}, shape.bytes(), access);
   }
   for (int i = 0; i < shape.count; ++i) d.Write(items[i], shape.type, values[i]);
   if (synchronizes) d.Emit(Synchronize, {}, {});

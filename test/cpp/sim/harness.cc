@@ -31,6 +31,18 @@ std::string ReadFile(const std::string& path) {
   return text.str();
 }
 
+CUstream NewStream(unsigned flags) {
+  CUstream stream = nullptr;
+  Check(cuStreamCreate(&stream, flags));
+  return stream;
+}
+
+CUevent NewEvent() {
+  CUevent event = nullptr;
+  Check(cuEventCreate(&event, CU_EVENT_DEFAULT));
+  return event;
+}
+
 CUmodule Load(const std::string& ptx) {
   CUmodule module = nullptr;
   Check(cuModuleLoadData(&module, ptx.c_str()));

@@ -22,6 +22,8 @@ testing::AssertionResult Failed(CUresult result, CUresult code, const std::strin
 
 uint64_t Counter(const std::string& name);
 std::string ReadFile(const std::string& path);
+CUstream NewStream(unsigned flags = CU_STREAM_NON_BLOCKING);
+CUevent NewEvent();
 CUmodule Load(const std::string& ptx);
 CUfunction Function(CUmodule module, const std::string& name);
 

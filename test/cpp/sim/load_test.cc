@@ -1,0 +1,135 @@
+// Bad PTX is an error that says what and where, never a crash.
+#include <unistd.h>
+
+#include <algorithm>
+#include <random>
+
+#include "test/cpp/sim/harness.h"
+
+namespace mydev::sim {
+namespace {
+
+using Loading = SimTest;
+
+CUresult TryLoad(const std::string& ptx) {
+  CUmodule module = nullptr;
+  const CUresult result = cuModuleLoadData(&module, ptx.c_str());
+  return result == CUDA_SUCCESS ? cuModuleUnload(module) : result;
+}
+
+TEST_F(Loading, ErrorsNameTheCulpritAndItsLine) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"\nfrobnicate.u32 %r0;", "PTX line 3: unknown instruction 'frobnicate.u32'"},
+      {"add.sideways.u32 %r0, 1, 2;", "unknown instruction 'add.sideways.u32'"},
+      {"add.u32 %r0, 1;", "too few operands"},
+      {"add.u32 %r16, 1, 2;", "'%r16' is not declared"},
+      {"add.u64 %rd0, %r0, 2;", "wrong size"},
+      {"bra NOWHERE;", "'NOWHERE' is not declared"},
+      {"call.uni malloc, ();", "does not define the function 'malloc'"},
+      {"add.u32 %r0, 1 2;", "expected ';', found '2'"},
+      {".shared .b8 big[49152];", "over the limit of 49152"},
+      {"cvt.rn.satfinite.e4m3x2.f32 %h0, 1.0, 2.0;", "needs sm_89"},
+      {"add.bf16 %h0, %h0, %h0;", "needs sm_90"},
+      {"atom.add.noftz.bf16 %h0, [%out], %h0;", "needs sm_90"},
+  };
+  for (const auto& [body, text] : cases) EXPECT_TRUE(Failed(TryLoad(KernelText(body)), CUDA_ERROR_INVALID_PTX, text));
+}
+
+TEST_F(Loading, TheTargetMustHaveTheInstructionAndTheCardTheTarget) {
+  EXPECT_TRUE(Failed(TryLoad(KernelText("cp.async.wait_all;", "", 75)), CUDA_ERROR_INVALID_PTX, "needs sm_80"));
+  EXPECT_TRUE(Failed(TryLoad(KernelText("", "", 90)), CUDA_ERROR_INVALID_PTX, "the card is sm_80"));
+  EXPECT_EQ(TryLoad(".version 99.0 .target sm_80 .address_size 64"), CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
+  EXPECT_EQ(TryLoad("\177ELF"), CUDA_ERROR_NO_BINARY_FOR_GPU);
+}
+
+TEST_F(Loading, ParametersAreLimitedTo4096Bytes) {
+  EXPECT_EQ(TryLoad(KernelText("", ".entry big(.param .b8 p[4096]) { ret; }")), CUDA_SUCCESS);
+  EXPECT_TRUE(
+      Failed(TryLoad(KernelText("", ".entry big(.param .b8 p[4097]) { ret; }")), CUDA_ERROR_INVALID_PTX, "4096"));
+}
+
+TEST_F(Loading, TheErrorLogOptionGetsTheDetails) {
+  char log[100] = {};
+  CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+  void* values[] = {log, reinterpret_cast<void*>(sizeof(log))};
+  CUmodule module = nullptr;
+  EXPECT_EQ(cuModuleLoadDataEx(&module, KernelText("oops;").c_str(), 2, options, values), CUDA_ERROR_INVALID_PTX);
+  EXPECT_STREQ(log, "PTX line 2: unknown instruction 'oops'");
+}
+
+// A card's architecture is fixed by cuInit, so this needs a process of its own.
+TEST(NewerCardDeathTest, RunsTheInstructionsThatAnOlderOneRefuses) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto run = [] {
+    setenv("MYDEV_SIM_ARCH", "90", 1);
+    CUcontext context = nullptr;
+    Check(cuInit(0));
+    Check(cuDevicePrimaryCtxRetain(&context, 0));
+    Check(cuCtxSetCurrent(context));
+    const Buffer<uint32_t> out(4);
+    const std::string body = R"(cvt.rn.satfinite.e4m3x2.f32 %h0, 1000.0, -0.002; cvt.rn.f16x2.e4m3x2 %r0, %h0;
+      cvt.rn.satfinite.e5m2x2.f32 %h1, 1.0e9, 1.125; mov.b32 %r1, {%h1, %h0}; st.global.v2.b32 [%out], {%r0, %r1};
+      red.global.add.noftz.bf16x2 [%out+8], 0x3f804000; add.bf16x2 %r3, 0x3f804000, 0x3f804000; st.global.b32 [%out+12], %r3;)";
+    Check(Launch(Function(Load(KernelText(body, "", 90)), "test"), {.threads = 1}, out.address, out.address));
+    for (const uint32_t word : out.Read()) std::cerr << std::hex << word << " ";
+    _exit(0);
+  };
+  EXPECT_EXIT(run(), testing::ExitedWithCode(0), "5f009800 7e817b3c 3f804000 40004080");
+}
+
+std::vector<std::string> Pieces(const std::string& text) {
+  std::vector<std::string> pieces(1);
+  for (const char c : text) {
+    const bool in_word = std::isalnum(c) != 0 || c == '%' || c == '_' || c == '$';
+    if (!in_word) pieces.emplace_back();
+    pieces.back() += c;
+    if (!in_word && c != '.') pieces.emplace_back();
+  }
+  std::erase(pieces, "");
+  return pieces;
+}
+
+TEST_F(Loading, MutatedPtxLoadsOrGivesAnError) {
+  const std::string sampler = KernelText(
+      R"(.local .align 8 .b8 stack[16]; { .param .b32 a; .param .b32 r; st.param.b32 [a], 1; call.uni (r), twice, (a); }
+      .loc 1 2 3
+      L: cvt.rni.sat.s8.f32 %r0, 0f3f800000; fma.rn.f16x2 %r1, %r0, %r0, %r1; set.lt.and.u32.f64 %r2, %fd0, 1.5e-3, !%p0;
+      mov.b64 {%r3, _}, %rd0; mov.b32 %r3, {%h0, %h1}; atom.cas.b64 %rd1, [table+8], %rd0, 1; ld.const.v2.u8 {%h0, %h1}, [bytes];
+      shfl.sync.up.b32 %r4|%p1, %r3, 1, 0, -1; match.all.sync.b64 %r5, %rd0, -1; bar.red.or.pred %p2, 0, %p1; madc.hi.cc.u32 %r6, %r5, 3, 4;
+      T: .branchtargets L, M; @%p2 brx.idx %r6, T; M: cvta.local.u64 %rd2, stack; ld.param.u8 %h2, [in+1]; cvt.rn.bf16x2.f32 %r7, %f0, %f1;)",
+      R"(.file 1 "a.cu"
+      .const .b8 bytes[2] = {1, 2}; .global .u64 table[] = {generic(bytes)+1, 0x10};
+      .func (.param .b32 y) twice(.param .b32 x) { .reg .b32 v; ld.param.b32 v, [x]; shl.b32 v, v, 1; st.param.b32 [y], v; ret; })");
+  const std::vector<std::string> extras =
+      Pieces(".pred.b8.u16.s64.f16.f64.tf32.e4m3x2.v4.wide.shared.reg{}[]()|<>\"/*4294967296 0 -");
+  std::mt19937 random(1);
+  int loaded = 0;
+  for (const std::string& original : {sampler, ReadFile(FIXTURE_DIR "/triton_f16.ptx")}) {
+    ASSERT_EQ(TryLoad(original), CUDA_SUCCESS) << mydevSimLastError();
+    const std::vector<std::string> pieces = Pieces(original);
+    for (int round = 0; round < (original == sampler ? 4000 : 500); ++round) {
+      std::vector<std::pair<size_t, std::string>> edits;
+      for (int i = 0; i <= round % 3; ++i) {
+        const auto& source = random() % 2 == 0 ? pieces : extras;
+        edits.emplace_back(random() % pieces.size(), random() % 4 == 0 ? "" : source[random() % source.size()]);
+      }
+      std::ranges::sort(edits);
+      std::string text;
+      auto edit = edits.begin();
+      for (size_t i = 0, end = round % 20 == 0 ? random() % pieces.size() : pieces.size(); i < end; ++i) {
+        if (edit == edits.end() || edit->first != i) text += pieces[i];
+        while (edit != edits.end() && edit->first == i) text += edit++->second;
+      }
+      const CUresult result = TryLoad(text);
+      loaded += result == CUDA_SUCCESS ? 1 : 0;
+      ASSERT_TRUE(result == CUDA_SUCCESS || result == CUDA_ERROR_INVALID_PTX ||
+                  result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+          << mydevSimLastError() << "\n"
+          << text;
+    }
+  }
+  EXPECT_GT(loaded, 100) << "the mutations should not all stop at the parser";
+}
+
+}  // namespace
+}  // namespace mydev::sim
