@@ -9,6 +9,11 @@ target_compile_features(mydev_sim PUBLIC cxx_std_20)
 target_link_libraries(mydev_sim PUBLIC mydev_cuda_headers PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(mydev_sim PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 # Registers are untyped bytes, and PTX says exactly which operations are fused.
-target_compile_options(mydev_sim PRIVATE -O3 -fno-strict-aliasing -fno-math-errno -fno-trapping-math -ffp-contract=off)
+target_compile_options(mydev_sim PRIVATE -fno-strict-aliasing -fno-math-errno -fno-trapping-math -ffp-contract=off)
+# The products in a tensor-core tile are exact, so fusing them changes nothing.
+set_source_files_properties(isa/matrix.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+if(NOT MYDEV_SANITIZE)
+  target_compile_options(mydev_sim PRIVATE -O3)
+endif()
 # Keeps our own calls and cuGetProcAddress away from a real driver in the same process.
 target_link_options(mydev_sim PRIVATE LINKER:-Bsymbolic)

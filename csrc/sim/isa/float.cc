@@ -29,6 +29,7 @@ constexpr Targets kNoHalves{kNever, kNever};
 template <class Compute>
 void DecodeArithmetic(Decoder& d, int arity, Targets targets, Compute compute) {
   const Type type = TakeFloatType(d);
+  d.Require(d.operand_count() <= arity + size_t{1});
   if (type.is_16_bit_float()) {
     d.Require(targets.half != kNever);
     d.RequireTarget(type.kind == Type::kHalf ? targets.half : targets.bfloat);

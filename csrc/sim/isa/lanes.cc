@@ -1,6 +1,6 @@
 #include "csrc/sim/isa/lanes.h"
 
-#if defined(__x86_64__)
+#ifdef MYDEV_SIM_MULTIVERSIONED
 #include <immintrin.h>
 #endif
 
@@ -12,7 +12,7 @@ void BlendOneByOne(T* destination, const T* source, LaneMask lanes) {
   for (const int lane : LanesOf(lanes)) destination[lane] = source[lane];
 }
 
-#if defined(__x86_64__)
+#ifdef MYDEV_SIM_MULTIVERSIONED
 const bool kHasAvx2 = (__builtin_cpu_init(), __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
                                                  __builtin_cpu_supports("bmi2"));
 const bool kHasAvx512 = kHasAvx2 && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
@@ -31,7 +31,7 @@ template <class T>
 
 template <class T>
 void Blend(T* destination, const T* source, LaneMask lanes) {
-#if defined(__x86_64__)
+#ifdef MYDEV_SIM_MULTIVERSIONED
   if (kHasAvx512) return BlendWithAvx512(destination, source, lanes);
 #endif
   BlendOneByOne(destination, source, lanes);
@@ -39,7 +39,7 @@ void Blend(T* destination, const T* source, LaneMask lanes) {
 
 }  // namespace
 
-#if defined(__x86_64__)
+#ifdef MYDEV_SIM_MULTIVERSIONED
 Handler PickForThisCpu(Handler baseline, Handler avx2, Handler avx512) {
   if (kHasAvx512) return avx512;
   return kHasAvx2 ? avx2 : baseline;

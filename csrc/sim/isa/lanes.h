@@ -10,7 +10,12 @@
 
 namespace mydev::sim {
 
-#if defined(__x86_64__)
+// Under a sanitizer, the extra copies would only lengthen the build.
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#define MYDEV_SIM_MULTIVERSIONED
+#endif
+
+#ifdef MYDEV_SIM_MULTIVERSIONED
 template <Handler kBody>
 [[gnu::target("avx2,fma,bmi,bmi2,popcnt"), gnu::flatten]] void WithAvx2(Warp& warp, const Step& step) {
   kBody(warp, step);

@@ -1,5 +1,5 @@
 // Tensor-core instructions, by the fragment layouts of the PTX manual. There, lane l is thread l % 4 of group l / 4.
-#include <cmath>
+#include <algorithm>
 #include <cstring>
 
 #include "csrc/sim/isa/address.h"
@@ -23,21 +23,32 @@ void ConvergeWholeWarp(Decoder& d) {
 }
 
 float Tf32ToFloat(uint32_t bits) { return std::bit_cast<float>(bits & 0xffffe000); }
+float SignedByteToFloat(uint32_t bits) { return static_cast<float>(static_cast<int32_t>(bits << 24) >> 24); }
+float UnsignedByteToFloat(uint32_t bits) { return static_cast<float>(static_cast<int32_t>(bits & 0xff)); }
+
+// Each holds half of a warp: four groups.
+using Row = float __attribute__((vector_size(64)));
+using Indices = int32_t __attribute__((vector_size(64)));
+
+void Permute(Row& out, const Row& low, const Row& high, const Indices& indices) {
+#if __has_builtin(__builtin_shuffle)
+  out = __builtin_shuffle(low, high, indices);
+#else
+  for (int i = 0; i < 16; ++i) out[i] = (indices[i] < 16 ? low : high)[indices[i] % 16];
+#endif
+}
 
 // D = A B + C for m16n8, with kDepthRegisters registers of B. With kPerRegister elements in a register, thread t of
 // group g holds A[g + 8 (r % 2)][k] in register r of A and B[k][g] in register r of B, for
 // k = (4 r' + t) kPerRegister + element, where r' is r / 2 for A and r for B. Of C it holds rows g and g + 8,
-// columns 2 t and 2 t + 1. The slots are D, C, A, B; f16 accumulators come widened.
+// columns 2 t and 2 t + 1. The slots are D, C, A and B, with D and C as floats.
 template <float (*kWiden)(uint32_t), int kPerRegister, int kDepthRegisters>
 void MultiplyTiles(Warp& warp, const Step& step) {
-  using Row = float __attribute__((vector_size(64)));
-  using Indices = int32_t __attribute__((vector_size(64)));
   const auto slot = [&](int index) { return (&step)[index / Step::kSlots].slots[index % Step::kSlots]; };
-  // Each vector holds half of a warp: four groups.
   const auto widen = [&](int index, int element, std::array<Row, 2>& halves) {
     const uint32_t* const bits = warp.At<uint32_t>(slot(index));
     auto* const values = reinterpret_cast<float*>(halves.data());
-    for (int lane = 0; lane < kLanes; ++lane) values[lane] = kWiden(bits[lane] >> (16 * element));
+    for (int lane = 0; lane < kLanes; ++lane) values[lane] = kWiden(bits[lane] >> (32 / kPerRegister * element));
   };
   constexpr Indices kGroupStart = {0, 0, 0, 0, 4, 4, 4, 4, 8, 8, 8, 8, 12, 12, 12, 12};
   constexpr Indices kEvenColumnStart = {0, 8, 16, 24, 0, 8, 16, 24, 0, 8, 16, 24, 0, 8, 16, 24};
@@ -53,11 +64,14 @@ void MultiplyTiles(Warp& warp, const Step& step) {
       widen(8 + 2 * kDepthRegisters + r, element, b);
 #pragma GCC unroll 4
       for (int t = 0; t < 4; ++t) {
-        const Row even = __builtin_shuffle(b[0], b[1], kEvenColumnStart + t);
-        const Row odd = __builtin_shuffle(b[0], b[1], kEvenColumnStart + (t + 4));
+        Row even;
+        Row odd;
+        Permute(even, b[0], b[1], kEvenColumnStart + t);
+        Permute(odd, b[0], b[1], kEvenColumnStart + (t + 4));
 #pragma GCC unroll 4
         for (int i = 0; i < 4; ++i) {
-          const Row row = __builtin_shuffle(a[i / 2][i % 2], kGroupStart + t);
+          Row row;
+          Permute(row, a[i / 2][i % 2], a[i / 2][i % 2], kGroupStart + t);
           sums[i / 2 * 2][i % 2] += row * even;
           sums[i / 2 * 2 + 1][i % 2] += row * odd;
         }
@@ -74,74 +88,67 @@ Handler PickMultiply(int depth_registers) {
                               : Vectorized<MultiplyTiles<kWiden, kPerRegister, 1>>();
 }
 
-// The same layout with four signed bytes in a register. The sums wrap.
-void MultiplyByteTiles(Warp& warp, const Step& step) {
-  const auto words = [&](int index) {
-    return warp.At<uint32_t>((&step)[index / Step::kSlots].slots[index % Step::kSlots]);
-  };
-  std::array<std::array<uint32_t, kLanes>, 4> sums;
-  for (int i = 0; i < 4; ++i) {
-    for (int lane = 0; lane < kLanes; ++lane) {
-      sums[i][lane] = words(4 + i)[lane];
-      for (int k = 0; k < 32; ++k) {
-        const auto byte = [&](int index, int group) {
-          return static_cast<int8_t>(words(index)[4 * group + k / 4 % 4] >> (k % 4 * 8));
-        };
-        sums[i][lane] += byte(8 + k / 16 * 2 + i / 2, lane / 4) * byte(12 + k / 16, lane % 4 * 2 + i % 2);
-      }
-    }
+Handler PickMultiply(Decoder& d, Type input, Type result, int depth_registers) {
+  if (input.is_integer()) {
+    d.Require(input.bytes == 1 && result == kS32);
+    return input.is_signed() ? PickMultiply<SignedByteToFloat, 4>(depth_registers)
+                             : PickMultiply<UnsignedByteToFloat, 4>(depth_registers);
   }
-  for (int i = 0; i < 4; ++i) std::memcpy(words(i), &sums[i], sizeof(sums[i]));
-  ++warp.block->counters[kMmaInstructions];
+  d.Require(!input.packed && (result == kF32 || (result == input && input.kind == Type::kHalf)));
+  if (input.kind == Type::kHalf) return PickMultiply<HalfToFloat, 2>(depth_registers);
+  if (input.kind == Type::kBfloat) return PickMultiply<BfloatToFloat, 2>(depth_registers);
+  d.Require(input.kind == Type::kTf32);
+  return PickMultiply<Tf32ToFloat, 1>(depth_registers);
 }
 
-void DecodeByteMultiply(Decoder& d) {
-  for (const char* modifier : {"row", "col", "s32", "s8", "s8", "s32"}) d.Require(d.Take(modifier));
-  d.RequireTarget(80);
-  ConvergeWholeWarp(d);
-  std::vector<Value> inputs;
-  for (const auto& [operand, count] : {std::pair(3, 4), {1, 4}, {2, 2}}) {
-    for (const Operand& item : d.List(operand, count)) inputs.push_back(d.Read(item, kU32));
-  }
+// A float holds the products of a tile of bytes exactly, but not their running total.
+void WriteIntegerSums(Decoder& d, const std::array<Value, 4>& products) {
+  const bool saturate = d.Take("satfinite");
   std::array<Value, 4> sums;
-  for (int i = 0; i < 4; ++i) sums[i] = d.Destination(d.List(0, 4)[i], kU32);
-  d.Emit(MultiplyByteTiles, sums, inputs);
-  for (int i = 0; i < 4; ++i) d.Write(d.List(0, 4)[i], kU32, sums[i]);
+  for (int i = 0; i < 4; ++i) {
+    sums[i] = d.Fast(
+        [](float product, int32_t addend, uint32_t clamps) {
+          const int64_t sum = int64_t{static_cast<int32_t>(product)} + addend;
+          return static_cast<int32_t>(clamps != 0 ? std::clamp<int64_t>(sum, INT32_MIN, INT32_MAX) : sum);
+        },
+        products[i], d.Read(d.List(3, 4)[i], kS32), d.Constant(saturate ? 1 : 0));
+  }
+  for (int i = 0; i < 4; ++i) d.Write(d.List(0, 4)[i], kS32, sums[i]);
 }
 
 void DecodeMultiply(Decoder& d) {
-  if (d.Take("m16n8k32")) return DecodeByteMultiply(d);
-  const int depth = 4 << d.RequireOneOf({"m16n8k4", "m16n8k8", "m16n8k16"});
+  const int depth = 4 << d.RequireOneOf({"m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32"});
   const Type result = d.TakeType();
   const Type input = d.TakeType();
   d.Require(d.Take("row") && d.Take("col") && d.TakeType() == input && d.TakeType() == result);
-  d.Require(input.kind == Type::kTf32 || (input.is_16_bit_float() && !input.packed));
-  d.Require(result == kF32 || (result == input && input.kind == Type::kHalf));
   const int depth_registers = depth * input.bytes / 16;
   d.Require(depth_registers == 1 || depth_registers == 2);
+  const Handler multiply = PickMultiply(d, input, result, depth_registers);
   d.RequireTarget(input.kind == Type::kHalf && depth == 8 ? 75 : 80);
   ConvergeWholeWarp(d);
 
-  const bool packed = result != kF32;
-  const std::span<const Operand> outputs = d.List(0, packed ? 2 : 4);
   std::array<Value, 4> sums;
   std::vector<Value> inputs;
   for (int i = 0; i < 4; ++i) {
-    const Operand& addend = d.List(3, outputs.size())[packed ? i / 2 : i];
-    inputs.push_back(packed ? Widen(d, d.Read(addend, kU32), {Type::kHalf, 4, true}, i % 2, false)
-                            : d.Read(addend, kF32));
-    sums[i] = packed ? d.Temporary(Width::k32) : d.Destination(outputs[i], kF32);
+    if (result.kind == Type::kHalf) {
+      inputs.push_back(Widen(d, d.Read(d.List(3, 2)[i / 2], kU32), {Type::kHalf, 4, true}, i % 2, false));
+    } else {
+      inputs.push_back(result == kF32 ? d.Read(d.List(3, 4)[i], kF32) : d.Constant(0));
+    }
+    sums[i] = result == kF32 ? d.Destination(d.List(0, 4)[i], kF32) : d.Temporary(Width::k32);
   }
   for (const Operand& a : d.List(1, size_t{2} * depth_registers)) inputs.push_back(d.Read(a, kU32));
   for (const Operand& b : d.List(2, depth_registers)) inputs.push_back(d.Read(b, kU32));
-  Handler multiply = PickMultiply<Tf32ToFloat, 1>(depth_registers);
-  if (input.kind == Type::kHalf) multiply = PickMultiply<HalfToFloat, 2>(depth_registers);
-  if (input.kind == Type::kBfloat) multiply = PickMultiply<BfloatToFloat, 2>(depth_registers);
   d.Emit(multiply, sums, inputs);
 
-  const auto narrow = [&](size_t i) { return Narrow(d, sums[i], result, kNearestEven, false); };
-  for (size_t i = 0; i < outputs.size(); ++i)
-    d.Write(outputs[i], kU32, packed ? PackPair(d, narrow(2 * i), narrow(2 * i + 1), 16) : sums[i]);
+  if (result == kS32) {
+    WriteIntegerSums(d, sums);
+  } else if (result == kF32) {
+    for (int i = 0; i < 4; ++i) d.Write(d.List(0, 4)[i], kF32, sums[i]);
+  } else {
+    const auto narrow = [&](int i) { return Narrow(d, sums[i], result, kNearestEven, false); };
+    for (int i = 0; i < 2; ++i) d.Write(d.List(0, 2)[i], kU32, PackPair(d, narrow(2 * i), narrow(2 * i + 1), 16));
+  }
 }
 
 // A register holds an 8x8 matrix of 16-bit elements in row-major order.

@@ -27,6 +27,7 @@ void Load(Warp& warp, const Step& step) {
   for (int i = 0; i < kCount; ++i) out[i] = active == kAllLanes ? warp.At<Bits<T>>(step.slots[i]) : partial[i].data();
 #pragma GCC ivdep
   for (int lane = 0; lane < kLanes; ++lane) {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): ld.s8 extends the sign.
     for (int i = 0; i < kCount; ++i) out[i][lane] = static_cast<Bits<T>>(elements[lane * kCount + i]);
   }
   if (active == kAllLanes) return;
@@ -71,7 +72,7 @@ void LoadParameter(Warp& warp, const Step& step) {
   for (int i = 0; i < kCount; ++i) {
     T value;
     std::memcpy(&value, warp.block->launch->parameters.data() + step.immediate + i * sizeof(T), sizeof(T));
-    SetLanes<Bits<T>>(warp, step.slots[i], [=](int /*lane*/) { return value; });
+    SetLanes<Bits<T>>(warp, step.slots[i], [=](int /*lane*/) { return +value; });
   }
 }
 

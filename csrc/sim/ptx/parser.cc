@@ -31,7 +31,7 @@ class Parser {
     const char* const end = version.data() + version.size();
     uint8_t major = 0;
     uint8_t minor = 0;
-    const char* const dot = std::from_chars(version.data(), end, major).ptr;
+    const char* const dot = std::from_chars(version.data(), version.data() + version.size(), major).ptr;
     if (major == 0 || dot == end || std::from_chars(dot + 1, end, minor).ptr != end) lexer_.Unexpected("a version");
     module_.version = major * 10 + minor;
     lexer_.Next();

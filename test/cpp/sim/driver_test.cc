@@ -1,4 +1,5 @@
 // Memory, streams and events through the driver API.
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
@@ -109,7 +110,11 @@ TEST_P(Driver, EventsTimeTheWorkBetweenThem) {
 }
 
 TEST_P(Driver, AForkedChildIsRefused) {
-  EXPECT_EXIT(_exit(cuCtxSynchronize()), testing::ExitedWithCode(CUDA_ERROR_NOT_INITIALIZED), "");
+  const pid_t child = fork();
+  if (child == 0) _exit(cuCtxSynchronize());
+  int status = 0;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(WEXITSTATUS(status), CUDA_ERROR_NOT_INITIALIZED);
 }
 
 TEST(EntryPoints, GetProcAddressGivesTheVersionAskedFor) {

@@ -17,6 +17,7 @@ const std::string kMySlot = "mov.u32 %r0, tile; mad.lo.u32 %r1, %t, 4, %r0;";
 
 TEST_F(Faults, TheHostCannotDereferenceADevicePointer) {
   const Buffer<int> buffer(1);
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
   EXPECT_DEATH(*reinterpret_cast<volatile int*>(buffer.address) = 1, "");
 }
 

@@ -18,6 +18,7 @@ uint16_t AsHalf(float x) {
   return (bits >> 16 & 0x8000) | (bits >> 13 & 0x7fff);
 }
 uint16_t AsBfloat(float x) { return std::bit_cast<uint32_t>(x) >> 16; }
+int8_t AsByte(float x) { return static_cast<int8_t>(x); }
 float AsFloat(float x) { return x; }
 
 template <class T>
@@ -34,8 +35,8 @@ void CompareTritonMatmul(const std::string& name, T (*encode)(float)) {
   CUfunction matmul = Function(Load(ReadFile(FIXTURE_DIR "/triton_" + name + ".ptx")), "matmul");
   const uint64_t before = Counter("mma_instructions");
   const CUdeviceptr scratch = 0;
-  Check(Launch(matmul, {.threads = 128, .shared_bytes = 8192 * sizeof(T) / 2}, c.address, fill(a), fill(b), kDepth,
-               scratch, scratch));
+  Check(Launch(matmul, {.threads = 128, .shared_bytes = 4096 * sizeof(T)}, c.address, fill(a), fill(b), kDepth, scratch,
+               scratch));
 
   std::vector<float> expected(c.size);
   for (int i = 0; i < kTile * kTile; ++i) {
@@ -47,6 +48,7 @@ void CompareTritonMatmul(const std::string& name, T (*encode)(float)) {
 
 TEST_P(TensorCores, TritonHalfMatmulIsExact) { CompareTritonMatmul("f16", AsHalf); }
 TEST_P(TensorCores, TritonBfloatMatmulIsExact) { CompareTritonMatmul("bf16", AsBfloat); }
+TEST_P(TensorCores, TritonByteMatmulIsExact) { CompareTritonMatmul("s8", AsByte); }
 TEST_P(TensorCores, TritonTf32MatmulIsExact) { CompareTritonMatmul("tf32", AsFloat); }
 
 // Fills %r0 to %r5 with small integers that differ by lane, as `convert` (with %f0 as its input) encodes them.
