@@ -72,3 +72,23 @@ def test_batch_norm_refuses_parameters_of_another_size(device):
 def test_group_norm_matches(memory_format):
     x = noise(2, 6, 5, 4).to(memory_format=memory_format).requires_grad_()
     assert_matches_cpu(lambda x, w, b: F.group_norm(x, 3, w, b), x, leaf(6, seed=1), leaf(6, seed=2), **CLOSE)
+
+
+@pytest.mark.parametrize(("dim", "sizes"), [(0, (4, 1, 1)), (2, (1, 1, 5))])
+def test_weight_norm_matches(dim, sizes):
+    assert_matches_cpu(lambda v, g: torch._weight_norm_interface(v, g, dim)[0], leaf(4, 3, 5), leaf(*sizes), **CLOSE)
+
+
+@pytest.mark.parametrize(("mask_type", "sizes"), [(0, (5, 5)), (1, (2, 5)), (2, (2, 3, 5, 5))])
+def test_masked_softmax_matches_for_each_type_of_mask(mask_type, sizes):
+    x = noise(2, 3, 5, 5).requires_grad_(mask_type == 2)
+    assert_matches_cpu(lambda x, mask: torch._masked_softmax(x, mask, 3, mask_type), x, noise(*sizes, dtype=torch.bool))
+
+
+def test_the_batch_norm_schemas_of_exported_graphs_match():
+    def run(x, weight, mean, variance):
+        arguments = (x, weight, weight, mean, variance, 0.1, 1e-5)
+        aten = torch.ops.aten
+        return [aten._batch_norm_no_update(*arguments)[0], aten._native_batch_norm_legit_no_training(*arguments)[0]]
+
+    assert_matches_cpu(run, leaf(3, 5, 7, 7), leaf(5, seed=1), noise(5), noise(5).abs() + 0.5, **CLOSE)

@@ -50,6 +50,16 @@ def test_order_statistics_match_with_and_without_nan():
     assert_matches_cpu(lambda t: t.mode(1), noise(5, 12).round())
 
 
+def test_among_ties_the_values_match_and_each_index_points_at_its_value(device):
+    def select(t):
+        return [t.topk(9, 1), t.kthvalue(1200, 1, True), t.mode(1, True)]
+
+    x = noise(2, 3000).round()
+    for actual, expected in zip(select(x.to(device)), select(x), strict=True):
+        assert actual.values.tolist() == expected.values.tolist() == x.gather(1, actual.indices.cpu()).tolist()
+        assert all(len(set(row)) == len(row) for row in actual.indices.tolist())
+
+
 def test_searching_finds_either_side_of_equal_values():
     def search(rows, values):
         return [torch.searchsorted(rows, values, right=True), torch.bucketize(values, rows[0], out_int32=True)]

@@ -111,6 +111,10 @@ MYDEV_CUDA_OPS(table) {
   table.Add("mode", [](const at::Tensor& self, int64_t dim, bool keepdim) {
     return PickNew("mode()", Statistic::kMode, self, dim, keepdim);
   });
+  table.Add("mode.values",
+            [](const at::Tensor& self, int64_t dim, bool keepdim, at::Tensor& values, at::Tensor& indices) {
+              return Pick("mode()", Statistic::kMode, 1, self, dim, keepdim, values, indices);
+            });
   AddFromFunctional(table, "searchsorted.Tensor", "Tensor_out", &SearchSorted<at::Tensor>);
   AddFromFunctional(table, "searchsorted.Scalar", "Scalar_out", &SearchSorted<at::Scalar>);
   AddFromFunctional(table, "bucketize.Tensor", "Tensor_out", &Bucketize<at::Tensor>);

@@ -56,15 +56,16 @@ __global__ void __launch_bounds__(kScanThreads)
 }
 
 // Elements are converted to T first.
-template <class T, template <class> class Combining>
+template <class T, class Combining>
 struct CumulativeOp : ScanOutputs {
-  using Combiner = Combining<Compute<T>>;
+  using Combiner = Combining;
+  using State = typename Combiner::State;
 
-  MYDEV_INLINE Compute<T> map(int64_t, auto x) const { return cast<Compute<T>>(cast<T>(x)); }
+  MYDEV_INLINE State map(int64_t, auto x) const { return cast<State>(cast<T>(x)); }
   template <int kWidth>
-  MYDEV_INLINE void store(const RunPiece<kWidth>& piece, int64_t start, int64_t stride,
-                          const Compute<T> (&states)[kWidth], const auto&) const {
-    Vector<Compute<T>, kWidth> results;
+  MYDEV_INLINE void store(const RunPiece<kWidth>& piece, int64_t start, int64_t stride, const State (&states)[kWidth],
+                          const auto&) const {
+    Vector<State, kWidth> results;
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) results[i] = states[i];
     piece.write(static_cast<T*>(values) + start, results, stride);

@@ -83,12 +83,17 @@ absl::Status MoveSelected(const Tensor& tensor, const Tensor& mask, const Tensor
 }  // namespace
 
 absl::Status Cumulate(ScanKind kind, const Tensor& input, int dim, const Tensor& out, Stream stream) {
-  const std::string_view combiner = kind == ScanKind::kSum ? "Sum" : kind == ScanKind::kProd ? "Prod" : "LogSumExp";
+  // The gradient of logcumsumexp cancels large terms, which magnifies float's rounding past what the CPU gives.
+  const bool widen = kind == ScanKind::kLogSumExp && out.dtype() == DType::kFloat32;
+  const DType state = widen ? DType::kFloat64 : ComputeType(out.dtype());
+  const std::string combiner = Instantiate(kind == ScanKind::kSum    ? "Sum"
+                                           : kind == ScanKind::kProd ? "Prod"
+                                                                     : "LogSumExp",
+                                           state);
   return WriteContiguous(out, out.dtype(), stream, [&](const Tensor& target) {
     const device::ScanOutputs outputs{target.data(), nullptr};
-    return ScanAlong(
-        {kFile, Instantiate("CumulativeOp", out.dtype(), combiner), ComputeSize(out.dtype()), ParamsOf(outputs)}, input,
-        dim, stream);
+    return ScanAlong({kFile, Instantiate("CumulativeOp", out.dtype(), combiner), ElementSize(state), ParamsOf(outputs)},
+                     input, dim, stream);
   });
 }
 
