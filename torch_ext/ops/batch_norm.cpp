@@ -112,6 +112,9 @@ TensorPair UpdateStatistics(const at::Tensor& input, OptionalTensor running_mean
 
 }  // namespace
 
+// ATen registers its CPU kernel for every device, but that kernel takes only CPU tensors.
+MYDEV_HOST_OPS(table) { table.AddCpuRoad("_batch_norm_no_update"); }
+
 MYDEV_CUDA_OPS(table) {
   AddFromFunctional(table, "native_batch_norm", "out", &BatchNorm);
   AddFromFunctional(table, "_native_batch_norm_legit", "out", &BatchNormLegit);
