@@ -15,8 +15,20 @@ class Failure(NamedTuple):
     reason: str
 
 
+TIED = Failure(
+    CUDA, "PyTorch leaves open which of equal values gives its index; the CPU's choice is an unstable sort's"
+)
+
 # By the test's name, with its parameters.
-KNOWN_FAILURES: dict[str, Failure] = {}
+KNOWN_FAILURES: dict[str, Failure] = {
+    "test_entry[kthvalue-int64]": TIED,
+    "test_entry[mode-bfloat16]": TIED,
+    "test_entry[mode-bool]": TIED,
+    "test_entry[mode-float16]": TIED,
+    "test_entry[mode-int64]": TIED,
+    "test_entry[topk-bfloat16]": TIED,
+    "test_entry[topk-int64]": TIED,
+}
 
 
 def mark_known_failures(items):
