@@ -5,7 +5,7 @@
 #include <ATen/ops/avg_pool3d_meta.h>
 
 #include "csrc/cuda/ops/pooling.h"
-#include "torch_ext/ops/out_by_copy.h"
+#include "torch_ext/ops/out_forms.h"
 #include "torch_ext/ops/structured.h"
 #include "torch_ext/ops/window.h"
 

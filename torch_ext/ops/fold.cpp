@@ -6,7 +6,7 @@
 #include <array>
 
 #include "torch_ext/ops/operands.h"
-#include "torch_ext/ops/out_by_copy.h"
+#include "torch_ext/ops/out_forms.h"
 #include "torch_ext/ops/window.h"
 
 namespace torch_mydev {
@@ -90,8 +90,8 @@ at::Tensor UnfoldBackward(const at::Tensor& grad, at::IntArrayRef input_sizes, i
 }  // namespace
 
 MYDEV_CUDA_OPS(table) {
-  AddWithOutByCopy(table, "im2col", "out", &ImageToColumns);
-  AddWithOutByCopy(table, "col2im", "out", &ColumnsToImage);
+  AddFromFunctional(table, "im2col", "out", &ImageToColumns);
+  AddFromFunctional(table, "col2im", "out", &ColumnsToImage);
   table.Add("unfold_backward", &UnfoldBackward);
 }
 

@@ -15,7 +15,7 @@
 
 #include "csrc/cuda/ops/pooling.h"
 #include "torch_ext/ops/indexing.h"
-#include "torch_ext/ops/out_by_copy.h"
+#include "torch_ext/ops/out_forms.h"
 #include "torch_ext/ops/structured.h"
 #include "torch_ext/ops/window.h"
 
@@ -193,8 +193,8 @@ MYDEV_CUDA_OPS(table) {
   AddStructured<structured_max_pool2d_with_indices, 2>(table, "max_pool2d_with_indices", "out", &MaxPool2d);
   AddStructured<structured_max_pool2d_with_indices_backward>(table, "max_pool2d_with_indices_backward", "grad_input",
                                                              &MaxPool2dBackward);
-  AddWithOutByCopy(table, "max_pool3d_with_indices", "out", &MaxPool3d);
-  AddWithOutByCopy(table, "max_pool3d_with_indices_backward", "grad_input", &MaxPool3dBackward);
+  AddFromFunctional(table, "max_pool3d_with_indices", "out", &MaxPool3d);
+  AddFromFunctional(table, "max_pool3d_with_indices_backward", "grad_input", &MaxPool3dBackward);
 
   AddStructured<structured_adaptive_max_pool2d, 2>(table, "adaptive_max_pool2d", "out", &AdaptiveMaxPool<2>);
   AddStructured<structured_adaptive_max_pool3d, 2>(table, "adaptive_max_pool3d", "out", &AdaptiveMaxPool<3>);
@@ -205,11 +205,11 @@ MYDEV_CUDA_OPS(table) {
 
   AddStructured<structured_fractional_max_pool2d, 2>(table, "fractional_max_pool2d", "output", &FractionalMaxPool<2>);
   AddStructured<structured_fractional_max_pool3d, 2>(table, "fractional_max_pool3d", "output", &FractionalMaxPool<3>);
-  AddWithOutByCopy(table, "fractional_max_pool2d_backward", "grad_input", &FractionalMaxPoolBackward<2>);
-  AddWithOutByCopy(table, "fractional_max_pool3d_backward", "grad_input", &FractionalMaxPoolBackward<3>);
+  AddFromFunctional(table, "fractional_max_pool2d_backward", "grad_input", &FractionalMaxPoolBackward<2>);
+  AddFromFunctional(table, "fractional_max_pool3d_backward", "grad_input", &FractionalMaxPoolBackward<3>);
 
-  AddWithOutByCopy(table, "max_unpool2d", "out", &Unpool2d);
-  AddWithOutByCopy(table, "max_unpool3d", "out", &Unpool3d);
+  AddFromFunctional(table, "max_unpool2d", "out", &Unpool2d);
+  AddFromFunctional(table, "max_unpool3d", "out", &Unpool3d);
 }
 
 }  // namespace torch_mydev

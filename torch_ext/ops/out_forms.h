@@ -11,11 +11,6 @@
 namespace torch_mydev {
 namespace internal {
 
-inline void Deliver(const at::Tensor& result, const at::Tensor& out) {
-  PrepareOut(out, result.sizes(), result.scalar_type());
-  out.copy_(result);
-}
-
 template <class Arguments, class Kernel, size_t... kIndex>
 auto WithNewOut(Kernel kernel, std::optional<at::ScalarType> type, std::index_sequence<kIndex...> /*arguments*/) {
   return [=](const at::Tensor& self, std::tuple_element_t<kIndex, Arguments>... arguments) -> at::Tensor {
@@ -35,26 +30,14 @@ void AddFromOut(OpTable& table, const std::string& name, const std::string& out_
   table.Add(internal::OverloadName(name, out_overload), kernel);
 }
 
-// The out= form copies the results.
-template <class... Results, class... Arguments>
-void AddFromFunctional(OpTable& table, const std::string& name, const std::string& out_overload,
-                       std::tuple<Results...> (*kernel)(Arguments...)) {
-  table.Add(name, kernel);
-  table.Add(internal::OverloadName(name, out_overload), [kernel](Arguments... arguments, Results&... outs) {
-    std::apply([&](const auto&... results) { (internal::Deliver(results, outs), ...); }, kernel(arguments...));
-    return std::tuple<Results&...>(outs...);
-  });
-}
+// Registers the op `out_name`, whose last arguments are its outputs, as the op `name` followed by a copy.
+void AddOutByCopy(OpTable& table, const std::string& name, const std::string& out_name);
 
-template <class... Arguments>
-void AddFromFunctional(OpTable& table, const std::string& name, const std::string& out_overload,
-                       at::Tensor (*kernel)(Arguments...)) {
+// The out= form copies the results.
+template <class Kernel>
+void AddFromFunctional(OpTable& table, const std::string& name, const std::string& out_overload, Kernel kernel) {
   table.Add(name, kernel);
-  table.Add(internal::OverloadName(name, out_overload),
-            [kernel](Arguments... arguments, at::Tensor& out) -> at::Tensor& {
-              internal::Deliver(kernel(arguments...), out);
-              return out;
-            });
+  AddOutByCopy(table, name, internal::OverloadName(name, out_overload));
 }
 
 }  // namespace torch_mydev

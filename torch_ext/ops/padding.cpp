@@ -8,7 +8,7 @@
 
 #include <array>
 
-#include "torch_ext/ops/out_by_copy.h"
+#include "torch_ext/ops/out_forms.h"
 #include "torch_ext/ops/structured.h"
 #include "torch_ext/ops/window.h"
 
@@ -87,15 +87,15 @@ auto PadBackward(const WindowType& window, int rank) {
 MYDEV_CUDA_OPS(table) {
   using namespace at::meta;
   AddStructured<structured_reflection_pad1d>(table, "reflection_pad1d", "out", StructuredPad(kReflected));
-  AddWithOutByCopy(table, "reflection_pad2d", "out", &ReflectionPad2d);
+  AddFromFunctional(table, "reflection_pad2d", "out", &ReflectionPad2d);
   AddStructured<structured_reflection_pad3d>(table, "reflection_pad3d", "out", StructuredPad(kReflected));
   AddStructured<structured_replication_pad1d>(table, "replication_pad1d", "out", StructuredPad(kReplicated));
   AddStructured<structured_replication_pad2d>(table, "replication_pad2d", "out", StructuredPad(kReplicated));
   AddStructured<structured_replication_pad3d>(table, "replication_pad3d", "out", StructuredPad(kReplicated));
   for (int rank = 1; rank <= 3; ++rank) {
     const std::string suffix = mydev::Cat("_pad", rank, "d_backward");
-    AddWithOutByCopy(table, "reflection" + suffix, "grad_input", PadBackward(kReflected, rank));
-    AddWithOutByCopy(table, "replication" + suffix, "grad_input", PadBackward(kReplicated, rank));
+    AddFromFunctional(table, "reflection" + suffix, "grad_input", PadBackward(kReflected, rank));
+    AddFromFunctional(table, "replication" + suffix, "grad_input", PadBackward(kReplicated, rank));
   }
 }
 
