@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from cpu_reference import assert_matches_cpu, noise
+from torch_mydev import sim
 
 EXACT = dict(rtol=0, atol=0)
 
@@ -57,8 +58,6 @@ def test_cat_promotes_skips_empty_inputs_and_keeps_channels_last():
 
 @pytest.mark.simulator
 def test_cat_of_many_strided_inputs_is_one_launch(device):
-    from torch_mydev import sim
-
     parts = [noise(4, 6, seed=n).to(device).t() for n in range(20)]
     torch.mydev.synchronize()
     before = sim.counters()["launches"]
@@ -94,6 +93,19 @@ def test_repeated_indices_all_accumulate(device, dtype):
 
 
 @pytest.mark.cuda_engine
+@pytest.mark.parametrize(("dtype", "name"), [(torch.int8, "int8_t"), (torch.bfloat16, "BFloat16")])
+def test_atomic_adds_to_small_elements_leave_their_neighbours_alone(device, dtype, name):
+    source = f"""
+        #include "csrc/cuda/kernels/atomic.cuh"
+        using namespace mydev::device;
+        extern "C" __global__ void count({name}* totals) {{ atomic_add(totals + 1 + threadIdx.x % 2, -1); }}
+    """
+    totals = torch.full((4,), 5, dtype=dtype, device=device)
+    torch.mydev.compile_kernel(source, "count")(grid=(2,), block=(64,), args=[totals])
+    assert totals.tolist() == [5, -59, -59, 5]
+
+
+@pytest.mark.cuda_engine
 def test_narrow_floats_accumulate_in_float32(device):
     index = torch.zeros(1024, dtype=torch.int64).to(device)
     ones = torch.ones(1024, dtype=torch.bfloat16, device=device)
@@ -123,6 +135,22 @@ def test_deterministic_scatters_combine_in_the_order_of_their_values(device):
         assert torch.equal(zeros.index_add(0, index, rows).cpu(), sums)
         assert torch.equal(zeros.scatter_add(0, index[:, None].expand(200, 4), rows).cpu(), sums)
         assert torch.equal(zeros.index_put((index,), rows).cpu(), last)
+
+
+@pytest.mark.cuda_engine
+def test_a_few_updates_to_a_large_narrow_table_also_accumulate_in_float32(device):
+    table = torch.zeros(2**22, 2, dtype=torch.bfloat16, device=device)
+    table.index_add_(0, torch.full((512,), 7, device=device), table.new_ones(512, 2))
+    assert table[6:9].tolist() == [[0, 0], [512, 512], [0, 0]]
+
+
+@pytest.mark.simulator
+def test_assigning_a_number_through_a_mask_does_not_wait_for_the_device(device):
+    x, mask = torch.zeros(2, 3, device=device), torch.tensor([False, True, True], device=device)
+    before = sim.counters()["synchronizations"]
+    x[:, mask] = 4
+    assert sim.counters()["synchronizations"] == before
+    assert x.tolist() == [[0, 4, 4], [0, 4, 4]]
 
 
 def test_embedding_gradients_skip_padding_and_scale_by_frequency():

@@ -133,6 +133,7 @@ def test_the_gradient_of_grid_sample_refuses_deterministic_mode(device):
         torch.use_deterministic_algorithms(False)
 
 
+@pytest.mark.cuda_engine
 def test_out_arguments_of_spatial_ops_may_be_strided(device):
     image = noise(1, 2, 4, 4)
     frame = torch.zeros(1, 2, 6, 12, device=device)

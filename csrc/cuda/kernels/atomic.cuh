@@ -20,8 +20,8 @@ MYDEV_INLINE To same_bits(From value) {
 // *target = update(*target), for elements of up to 8 bytes.
 template <class T, class Update>
 MYDEV_INLINE void atomic_update(T* target, Update update) {
-  // Smaller elements are swapped with the aligned word around them, which never leaves an allocation.
-  using Word = Conditional<sizeof(T) == 8, uint64_t, uint32_t>;
+  // The hardware swaps no single bytes, so a byte is swapped with its neighbour, which may lie just past the tensor.
+  using Word = Conditional<sizeof(T) == 1, uint16_t, BitsOf<T>>;
   const uint32_t byte = reinterpret_cast<uint64_t>(target) % sizeof(Word);
   Word* word = reinterpret_cast<Word*>(reinterpret_cast<char*>(target) - byte);
   const uint32_t shift = sizeof(T) < sizeof(Word) ? 8 * byte : 0;
@@ -32,7 +32,7 @@ MYDEV_INLINE void atomic_update(T* target, Update update) {
     const auto before = static_cast<BitsOf<T>>(expected >> shift);
     const auto after = same_bits<BitsOf<T>>(cast<T>(update(cast<Compute<T>>(same_bits<T>(before)))));
     if (after == before) return;
-    seen = atomicCAS(word, expected, expected ^ (Word(before ^ after) << shift));
+    seen = atomicCAS(word, expected, Word(expected ^ (Word(before ^ after) << shift)));
   } while (seen != expected);
 }
 
@@ -56,13 +56,19 @@ MYDEV_INLINE void atomic_add(T* target, Compute<T> value) {
 // Not for Complex<double>.
 template <class T>
 MYDEV_INLINE void atomic_mul(T* target, Compute<T> value) {
-  atomic_update(target, [&](Compute<T> old) { return old * value; });
+  if constexpr (is_same<T, bool>) {
+    if (!value) *target = false;
+  } else {
+    atomic_update(target, [&](Compute<T> old) { return old * value; });
+  }
 }
 
 // NaN wins, here and in atomic_min.
 template <class T>
 MYDEV_INLINE void atomic_max(T* target, Compute<T> value) {
-  if constexpr (is_integral<T> && sizeof(T) >= 4) {
+  if constexpr (is_same<T, bool>) {
+    atomic_add(target, value);
+  } else if constexpr (is_integral<T> && sizeof(T) >= 4) {
     atomicMax(target, value);
   } else {
     atomic_update(target, [&](Compute<T> old) { return maximum(old, value); });
@@ -71,7 +77,9 @@ MYDEV_INLINE void atomic_max(T* target, Compute<T> value) {
 
 template <class T>
 MYDEV_INLINE void atomic_min(T* target, Compute<T> value) {
-  if constexpr (is_integral<T> && sizeof(T) >= 4) {
+  if constexpr (is_same<T, bool>) {
+    atomic_mul(target, value);
+  } else if constexpr (is_integral<T> && sizeof(T) >= 4) {
     atomicMin(target, value);
   } else {
     atomic_update(target, [&](Compute<T> old) { return minimum(old, value); });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 #include <vector>
 
 #include "csrc/cuda/device_errors.h"
@@ -10,6 +11,7 @@
 #include "csrc/cuda/ops/bytes.h"
 #include "csrc/cuda/ops/copy.h"
 #include "csrc/cuda/ops/elementwise.h"
+#include "csrc/cuda/ops/sort.h"
 #include "csrc/runtime/memory.h"
 
 namespace mydev::cuda {
@@ -123,7 +125,7 @@ absl::Status ScatterInOrder(const Selection& target, const Tensor& values, Combi
   MYDEV_RETURN_IF_ERROR(Map({kFile, "scatter_key", /*vectorize=*/false}, DType::kInt64, keys, operands, stream));
   MYDEV_ASSIGN_OR_RETURN(const Tensor sorted, Empty({count}, DType::kInt64, stream));
   MYDEV_ASSIGN_OR_RETURN(const Tensor order, Empty({count}, DType::kInt64, stream));
-  MYDEV_RETURN_IF_ERROR(MYDEV_ERROR(kUnimplemented, "there is no kernel to sort with"));
+  MYDEV_RETURN_IF_ERROR(Sort(keys.AsStrided({count}, {1}), /*descending=*/false, sorted, order, stream));
 
   MYDEV_ASSIGN_OR_RETURN(const Tensor rows, Contiguous(values.Permute(keys_first), base.dtype(), stream));
   Dims row_strides = ContiguousStrides(run_sizes);
@@ -176,7 +178,8 @@ absl::Status Scatter(const Selection& target, const Tensor& values, Combine comb
   const Tensor expanded = values.Expand(target.base.sizes());
   const DType dtype = target.base.dtype();
   const bool rounds = (combine == Combine::kAdd || combine == Combine::kMultiply) && ComputeType(dtype) != dtype;
-  const bool lacks_atomics = combine == Combine::kMultiply && dtype == DType::kComplex128;
+  const bool lacks_atomics = (combine != Combine::kAssign && IsInteger(dtype) && ElementSize(dtype) == 1) ||
+                             (combine == Combine::kMultiply && dtype == DType::kComplex128);
   if (order == Order::kFixed || lacks_atomics || (rounds && IsFewUpdates(target))) {
     return ScatterInOrder(target, expanded, combine, stream);
   }
