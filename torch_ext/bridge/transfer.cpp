@@ -33,7 +33,10 @@ absl::Status UpdateTensors(at::TensorList destinations, at::TensorList sources, 
   for (const size_t i : indices) {
     const at::Tensor& destination = destinations[i];
     const at::Tensor& source = sources[i];
-    if (destination.layout() == at::kStrided && destination.sizes() != source.sizes()) {
+    if (destination.layout() != at::kStrided) {
+      // Only a sparse tensor without elements may take any shape.
+      destination.zero_().resize_as_sparse_(source);
+    } else if (!destination.is_nested() && destination.sizes() != source.sizes()) {
       destination.resize_(source.sizes());
       if (source.is_non_overlapping_and_dense()) destination.as_strided_(source.sizes(), source.strides());
     }

@@ -17,6 +17,9 @@
 namespace torch_mydev {
 namespace {
 
+constexpr c10::DispatchKeySet kLayoutKeys{c10::DispatchKey::Sparse, c10::DispatchKey::SparseCsr,
+                                          c10::DispatchKey::NestedTensor};
+
 // Replaces each tensor in `value`. A list is copied first, since it may be the caller's own.
 template <class Convert>
 void ConvertTensors(c10::IValue& value, const Convert& convert) {
@@ -62,7 +65,9 @@ void Cross(Crossing& crossing, const OpFacts& facts, torch::jit::Stack& stack) {
         if (written.originals[j].is_same(tensor)) return written.stand_ins[j];
       }
       at::Tensor stand_in = crossing.ToCpu(tensor);
-      if (stand_in.is_sparse()) keys = keys.add(c10::DispatchKey::SparseCPU);
+      keys = keys | (stand_in.key_set() & kLayoutKeys);
+      // Some sparse kernels save what their backward needs only if an operand asks for gradients.
+      if (keys.has_any(kLayoutKeys) && tensor.requires_grad()) stand_in.set_requires_grad(true);
       if (facts.writes(i)) {
         written.originals.push_back(std::move(tensor));
         written.stand_ins.push_back(stand_in);
@@ -84,13 +89,22 @@ void Cross(Crossing& crossing, const OpFacts& facts, torch::jit::Stack& stack) {
   }
 }
 
+// Sparse and nested tensors are made of several, which an op may replace, so they cross as copies.
 struct ByAlias {
   host::AliasScope scope;
 
-  at::Tensor ToCpu(const at::Tensor& tensor) { return scope.Alias(tensor); }
+  static bool IsDense(const at::Tensor& tensor) { return !tensor.key_set().has_any(kLayoutKeys); }
+
+  at::Tensor ToCpu(const at::Tensor& tensor) { return IsDense(tensor) ? scope.Alias(tensor) : tensor.cpu(); }
   at::Tensor FromCpu(at::Tensor result) { return scope.Adopt(std::move(result)); }
   void WriteBack(const Written& written) {
-    for (size_t i = 0; i < written.originals.size(); ++i) scope.WriteBack(written.originals[i], written.stand_ins[i]);
+    for (size_t i = 0; i < written.originals.size(); ++i) {
+      if (IsDense(written.originals[i])) {
+        scope.WriteBack(written.originals[i], written.stand_ins[i]);
+      } else {
+        Check(bridge::UpdateTensors(written.originals, written.stand_ins, {i}));
+      }
+    }
   }
 };
 
