@@ -1,5 +1,4 @@
 file(GLOB_RECURSE plugin_sources CONFIGURE_DEPENDS *.cpp)
-file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 list(FILTER plugin_sources EXCLUDE REGEX "/torch_ext/bindings/")
 
 add_library(torch_mydev SHARED ${plugin_sources})
@@ -25,10 +24,13 @@ else()
   message(WARNING "Only a build with GCC has the host engine's faster kernels.")
 endif()
 
-if(binding_sources)
-  Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
-  # PyTorch's own copy of pybind11, so that its casters for tensors and devices apply.
-  target_link_libraries(_C PRIVATE torch_mydev mydev_cuda_headers ${TORCH_DIR}/lib/libtorch_python.so)
-  target_compile_options(_C PRIVATE -O1)
-  set_target_properties(_C PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${MYDEV_PACKAGE_DIR} CXX_VISIBILITY_PRESET hidden)
-endif()
+# One unit, since pybind11 itself is most of what each file compiles. UNITY_BUILD's absolute paths would defeat ccache.
+file(GLOB bindings RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS bindings/*.cpp)
+list(TRANSFORM bindings REPLACE ".+" "#include \"\\0\"  // NOLINT(bugprone-suspicious-include)\n")
+string(JOIN "" bindings ${bindings})
+file(CONFIGURE OUTPUT all_bindings.cpp CONTENT "${bindings}")
+Python_add_library(_C MODULE WITH_SOABI ${CMAKE_CURRENT_BINARY_DIR}/all_bindings.cpp)
+# PyTorch's own copy of pybind11, so that its casters for tensors and devices apply.
+target_link_libraries(_C PRIVATE torch_mydev mydev_cuda_headers ${TORCH_DIR}/lib/libtorch_python.so)
+target_compile_options(_C PRIVATE -O1)
+set_target_properties(_C PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${MYDEV_PACKAGE_DIR} CXX_VISIBILITY_PRESET hidden)
