@@ -12,8 +12,9 @@ STAYS_ON_CPU = {"tensor_split": {1}}
 
 
 def entries(dtype):
-    """The entries that the CPU and CUDA both support."""
-    return [op for op in op_db if dtype in op.supported_dtypes("cpu") and dtype in op.supported_dtypes("cuda")]
+    """The entries that the CPU and CUDA both support. The jiterator lists CPU dtypes, but is a part of torch.cuda."""
+    both = [op for op in op_db if dtype in op.supported_dtypes("cpu") and dtype in op.supported_dtypes("cuda")]
+    return [op for op in both if not op.name.startswith("jiterator")]
 
 
 def tensors_in(tree):
@@ -59,7 +60,7 @@ class Call:
             return copy._neg_view() if tensor.is_neg() else copy
 
         def move(leaf):
-            if isinstance(leaf, torch.Tensor):
+            if isinstance(leaf, torch.Tensor) and leaf.is_cpu:
                 if id(leaf) not in copies:
                     copies[id(leaf)] = copy_tensor(leaf.detach()).detach().requires_grad_(leaf.requires_grad)
                 return copies[id(leaf)]

@@ -51,7 +51,8 @@ void Cross(Crossing& crossing, const OpFacts& facts, torch::jit::Stack& stack) {
   const size_t first = stack.size() - schema.arguments().size();
   Written written;
   c10::DispatchKeySet keys(c10::DispatchKey::CPU);
-  for (size_t i = 0; first + i < stack.size(); ++i) {
+  // From the last, so that out= arguments are known by the time the same tensor turns up as an input.
+  for (size_t i = stack.size() - first; i-- > 0;) {
     c10::IValue& value = stack[first + i];
     if (value.isDevice() && value.toDevice().is_privateuseone()) {
       value = c10::Device(c10::kCPU);

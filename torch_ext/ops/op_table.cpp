@@ -60,6 +60,8 @@ void AddRemainingCpuKernels(OpTable& table) {
       table.AddCpuRoad(c10::toString(name).substr(std::string_view("aten::").size()));
     }
   }
+  // Its composite kernel refuses devices that it does not know.
+  table.AddCpuRoad("mode.values");
 }
 
 }  // namespace
