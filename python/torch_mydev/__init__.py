@@ -4,7 +4,7 @@ from pathlib import Path
 
 from torch_mydev import _registration, sim
 
-__all__ = ["cmake_prefix_path", "interop", "sim"]
+__all__ = ["cmake_prefix_path", "compare", "distribute", "interop", "patch_libraries", "sim"]
 __version__ = "0.1.0"
 
 cmake_prefix_path = str(Path(__file__).parent / "share" / "cmake")
@@ -12,4 +12,6 @@ cmake_prefix_path = str(Path(__file__).parent / "share" / "cmake")
 _registration.register()
 
 # These need the compiled library, which register() loads once it knows that is safe.
-from torch_mydev import interop  # noqa: E402
+from torch_mydev import distribute, interop  # noqa: E402
+from torch_mydev._compare import compare  # noqa: E402
+from torch_mydev.libraries import patch_libraries  # noqa: E402

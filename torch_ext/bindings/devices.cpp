@@ -4,6 +4,7 @@
 #include "csrc/cuda/loader.h"
 #include "csrc/runtime/allocators.h"
 #include "csrc/runtime/device_mapper.h"
+#include "csrc/runtime/device_name.h"
 #include "csrc/runtime/fork.h"
 #include "csrc/runtime/runtime.h"
 #include "csrc/startup.h"
@@ -52,6 +53,22 @@ bool CanAccessPeer(int index, int peer_index) {
   return device != peer && Check(mydev::GetEngine().CanAccessPeer(device, peer));
 }
 
+// Only the parts that the name has.
+py::dict ParseDeviceName(const std::string& text) {
+  const absl::StatusOr<mydev::PartialDeviceName> name = mydev::ParseDeviceName(text);
+  if (!name.ok()) throw py::value_error(std::string(name.status().message()));
+  py::dict parts;
+  const auto add = [&](const char* key, const auto& part) {
+    if (part) parts[key] = *part;
+  };
+  add("job", name->job);
+  add("replica", name->replica);
+  add("task", name->task);
+  add("type", name->type);
+  add("index", name->index);
+  return parts;
+}
+
 }  // namespace
 
 void BindDevices(py::module_& module) {
@@ -63,6 +80,7 @@ void BindDevices(py::module_& module) {
   module.def("opened_libraries", OpenedLibraries);
   module.def("fallback_counts", FallbackCounts);
 
+  module.def("parse_device_name", ParseDeviceName);
   module.def("resolve_device", ResolveDeviceIndex);
   module.def("exchange_device", [](int index) { return mydev::SetCurrentDeviceUnchecked(ResolveDeviceIndex(index)); });
   module.def("device_properties", Properties);

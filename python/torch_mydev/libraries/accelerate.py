@@ -1,0 +1,25 @@
+"""Accelerate finds mydev through torch.accelerator in one process, but not under torchrun."""
+
+import os
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from torch_mydev import device
+from torch_mydev.libraries._patching import Patches, Wrapper, around, device_of_this_rank
+
+
+def _patch_state(state: ModuleType) -> None:
+    @around(state.PartialState, "_prepare_backend")
+    def _(
+        original: Wrapper, self: Any, cpu: bool = False, sagemaker_dp: bool = False, backend: str | None = None
+    ) -> Any:
+        if cpu or int(os.environ.get("LOCAL_RANK", -1)) == -1:
+            return original(self, cpu, sagemaker_dp, backend)
+        self.device = device_of_this_rank()
+        device.set_device(self.device)
+        return backend or torch.distributed.get_default_backend_for_device("mydev"), state.DistributedType.MULTI_GPU
+
+
+PATCHES: Patches = {"accelerate.state": _patch_state}
