@@ -40,7 +40,7 @@ test: build
 conformance: build
 	MYDEV_ENGINE=host $(CONFORM) --dtypes $(DTYPES)
 	MYDEV_ENGINE=sim $(CONFORM) --dtypes $(DTYPES)
-	MYDEV_ENGINE=sim $(BIN)/python test/conformance/operators_page.py > docs/operators.md
+	MYDEV_ENGINE=sim PYTHONPATH=test:test/python $(BIN)/python -m conformance.operators_page > docs/operators.md
 
 bench: build
 	$(BIN)/python -m benchmarks

@@ -23,7 +23,11 @@ def check(entry: dict[str, str]) -> bool:
 
 
 def main(build: str, *files: str) -> None:
-    wanted = [Path(file).resolve() for file in files] or [ROOT / "csrc", ROOT / "torch_ext", Path(build).resolve() / "torch_ext" / "all_bindings.cpp"]
+    wanted = [Path(file).resolve() for file in files] or [
+        ROOT / "csrc",
+        ROOT / "torch_ext",
+        Path(build).resolve() / "torch_ext" / "all_bindings.cpp",
+    ]
     commands = json.loads(Path(build, "compile_commands.json").read_text())
     entries = {entry["file"]: entry for entry in commands if any(map(Path(entry["file"]).is_relative_to, wanted))}
     with ThreadPoolExecutor(os.cpu_count()) as pool:

@@ -1,0 +1,83 @@
+"""Prints docs/operators.md from the dispatcher and the last conformance run on each engine."""
+
+import textwrap
+
+import torch
+from known_failures import KNOWN_FAILURES
+
+from conformance import checks, test_opinfo
+from conformance.op_states import classify
+from conformance.results import read_results, report_path, summary
+
+STATES = {
+    "fallback": "At least one overload runs on the CPU, with copies. `torch.mydev.fallback_counts()` counts the calls.",
+    "kernel": "Registered by us. It launches our kernels, itself or through other ops, or only changes metadata.",
+    "composed": "PyTorch composes it from other ops, which run as this page says.",
+}
+PAGE = """\
+# Operators
+
+`make conformance` writes this page. The CUDA engine's figures come from the simulator, which runs the kernels' real
+PTX; none comes from a GPU.
+
+## Conformance
+
+Each entry of PyTorch {version}'s OpInfo database that the CPU and CUDA both support is compared with the CPU, on up to
+{samples} seeded samples in float32 and {other_samples} in the other dtypes. An entry passes when all of these agree:
+
+- values, dtypes and strides, and the values again from non-contiguous and from misaligned inputs;
+- the in-place form, and `out=` both strided and resized;
+- gradients, in float32 and complex64, and the entry's error inputs, in float32.
+
+The tolerance, relative and absolute, is {tolerance} for values ({half} in float16, {brain} in bfloat16) and {gradient}
+for gradients; integers are exact. A result also passes if it is that close to the CPU's float64 result. Random and
+uninitialised results are compared by shape and dtype alone.
+
+### CUDA engine
+
+{sim}
+
+### Host engine
+
+It runs ATen's CPU kernels in place, so it has no fallback.
+
+{host}
+
+## Known failures
+
+They are strict xfails in `test/python/known_failures.py`.
+
+| Tests | Engines | Reason |
+|---|---|---|
+{failures}
+
+## Ops on the CUDA engine
+"""
+
+
+def failure_rows():
+    tests_of = {}
+    for test, failure in KNOWN_FAILURES.items():
+        tests_of.setdefault(failure, []).append(f"`{test.removeprefix('test_entry[').removesuffix(']')}`")
+    return [f"| {', '.join(tests)} | {', '.join(f.engines)} | {f.reason} |" for f, tests in tests_of.items()]
+
+
+print(
+    PAGE.format(
+        version=torch.__version__.partition("+")[0],
+        samples=test_opinfo.FLOAT32_SAMPLES,
+        other_samples=test_opinfo.OTHER_SAMPLES,
+        tolerance=checks.FULL_PRECISION_TOLERANCE,
+        half=checks.TOLERANCE[torch.float16],
+        brain=checks.TOLERANCE[torch.bfloat16],
+        gradient=checks.GRADIENT_TOLERANCE,
+        sim=summary(read_results(report_path("sim"))),
+        host=summary(read_results(report_path("host"))),
+        failures="\n".join(failure_rows()),
+    ),
+    end="",
+)
+ops = classify()
+for state, meaning in STATES.items():
+    names = [f"`{op}`" for op, own in ops.items() if own == state]
+    print(f"\n### {state.capitalize()} ({len(names)})\n\n{meaning}\n\n{textwrap.fill(' '.join(names), 120)}")

@@ -1,0 +1,9 @@
+import pytest
+from conformance.op_states import classify, core_ops
+
+
+@pytest.mark.cuda_engine
+def test_no_core_op_but_the_ffts_needs_the_fallback():
+    states, core = classify(), core_ops()
+    assert len(core) > 150
+    assert [op for op in core if states[op] == "fallback" and not op.startswith("_fft_")] == []
