@@ -102,6 +102,11 @@ def test_interpolation_shrinks_and_grows(mode, rank, antialias):
     check_random_cases(rank, make_op)
 
 
+@pytest.mark.parametrize(("mode", "factor"), [("nearest", 1.1), ("nearest", 2.1), ("bilinear", 1.1)])
+def test_a_factor_that_rounds_to_a_whole_growth_is_ignored_as_on_the_cpu(mode, factor):
+    assert_matches_cpu(lambda x: F.interpolate(x, scale_factor=factor, mode=mode), noise(1, 2, 4, 4).requires_grad_())
+
+
 def test_folding_and_unfolding_match_the_cpu():
     def make_op(rng, sizes):
         options = dict(random_window(rng, 2), dilation=rng.randint(1, 2))

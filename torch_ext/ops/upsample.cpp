@@ -54,6 +54,12 @@ struct Options {
   c10::SmallVector<double, 3> factors;  // For each axis; not positive if absent.
 };
 
+// A factor such as 1.1 or 2.1 can leave a short axis at exactly its size or twice that. The CPU then goes by the sizes.
+bool IgnoresFactor(const Mode& mode, size_t rank, double growth) {
+  if (mode.window == kNearest.window) return rank > 1 && (growth == 1 || growth == 2);
+  return mode.window == kLinear.window && growth == 1;
+}
+
 AxisList ScaledAxes(const at::Tensor& input, const at::Tensor& output, const Mode& mode, const Options& options) {
   AxisList axes = AxesOf(input, output, static_cast<int>(options.factors.size()));
   for (size_t i = 0; i < axes.size(); ++i) {
@@ -63,9 +69,8 @@ AxisList ScaledAxes(const at::Tensor& input, const at::Tensor& output, const Mod
     if (options.align_corners) {
       axes[i].scale = outputs > 1 ? (inputs - 1) / (outputs - 1) : 0;
     } else {
-      // PyTorch leaves an axis that keeps its size alone, whatever factor was asked for.
-      const bool kept = inputs == outputs && (mode.window == kLinear.window || mode.window == kNearest.window);
-      axes[i].scale = options.factors[i] > 0 && !kept ? 1 / options.factors[i] : inputs / outputs;
+      const bool by_factor = options.factors[i] > 0 && !IgnoresFactor(mode, axes.size(), outputs / inputs);
+      axes[i].scale = by_factor ? 1 / options.factors[i] : inputs / outputs;
     }
   }
   return axes;
