@@ -136,14 +136,11 @@ Program ProgramFromSource(std::string_view source, std::string_view name) {
   return {Cat(source, kSignatureProbe), std::string(name), std::string(name), /*is_foreign=*/true};
 }
 
-absl::StatusOr<Program> ProgramFromFile(std::string_view file, std::string_view instantiation) {
-  const std::string path = Cat("csrc/cuda/kernels/", file, file.ends_with(".cuh") ? "" : ".cuh");
-  MYDEV_REQUIRE(std::ranges::count(EmbeddedKernelFiles(), path, &EmbeddedFile::path) > 0, kInternal,
-                "There is no kernel file ", path);
+Program ProgramFromPrelude(std::string_view prelude, std::string_view instantiation) {
   // NVRTC looks its expression up in the global namespace, where CUDA has an exp and a max of its own.
-  return Program{Cat("#include \"", path, "\"\nnamespace mydev::device {\nconsteval auto chosen_kernel() { return &",
-                     instantiation, "; }\n}\n"),
-                 "mydev::device::chosen_kernel()", std::string(instantiation)};
+  return {
+      Cat(prelude, "\nnamespace mydev::device {\nconsteval auto chosen_kernel() { return &", instantiation, "; }\n}\n"),
+      "mydev::device::chosen_kernel()", std::string(instantiation)};
 }
 
 absl::StatusOr<Binary> Compile(const Program& program, int architecture) {

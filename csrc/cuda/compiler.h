@@ -18,9 +18,9 @@ struct Program {
   bool is_foreign = false;  // Not one of our files: it gets line numbers, and a probe for its signature.
 };
 
-// As in KernelFromSource and KernelFromFile.
+// As in KernelFromSource and KernelFromPrelude.
 Program ProgramFromSource(std::string_view source, std::string_view name);
-absl::StatusOr<Program> ProgramFromFile(std::string_view file, std::string_view instantiation);
+Program ProgramFromPrelude(std::string_view prelude, std::string_view instantiation);
 
 struct Binary {
   std::string symbol;

@@ -1,9 +1,11 @@
 #include "csrc/cuda/kernel_cache.h"
 
+#include <algorithm>
 #include <list>
 #include <mutex>
 
 #include "absl/container/flat_hash_map.h"
+#include "csrc/cuda/embedded_kernels.h"
 #include "csrc/cuda/kernel_state.h"
 #include "csrc/runtime/fork.h"
 
@@ -32,12 +34,10 @@ class KernelCache {
     return entry.kernel;
   }
 
-  std::vector<FileKernel> List() {
+  template <class Visit>
+  void ForEach(const Visit& visit) {
     const std::lock_guard lock(mutex_);
-    std::vector<FileKernel> kernels;
-    kernels.reserve(entries_.size());
-    for (const Entry& entry : entries_) kernels.push_back({entry.origin, entry.name});
-    return kernels;
+    for (const Entry& entry : entries_) visit(entry.origin, entry.name);
   }
 
  private:
@@ -57,22 +57,47 @@ class KernelCache {
   absl::flat_hash_map<Key, std::list<Entry>::iterator> index_;
 };
 
-KernelCache& FileKernels() {
-  static auto* cache = new KernelCache;
-  return *cache;
+struct Caches {
+  KernelCache sources;
+  KernelCache files;
+  KernelCache preludes;
+};
+
+Caches& GetCaches() {
+  static auto* caches = new Caches;
+  return *caches;
+}
+
+std::string PathOf(std::string_view file) { return Cat("csrc/cuda/kernels/", file); }
+std::string PreludeOf(std::string_view file) { return Cat("#include \"", PathOf(file), "\"\n"); }
+
+absl::StatusOr<Program> ProgramFromFile(std::string_view file, std::string_view instantiation) {
+  MYDEV_REQUIRE(std::ranges::count(EmbeddedKernelFiles(), PathOf(file), &EmbeddedFile::path) > 0, kInternal,
+                "There is no kernel file ", PathOf(file));
+  return ProgramFromPrelude(PreludeOf(file), instantiation);
 }
 
 }  // namespace
 
 absl::StatusOr<Kernel> KernelFromSource(std::string_view source, std::string_view name) {
-  static auto* cache = new KernelCache;
-  return cache->Get(source, name, ProgramFromSource);
+  return GetCaches().sources.Get(source, name, ProgramFromSource);
 }
 
 absl::StatusOr<Kernel> KernelFromFile(std::string_view file, std::string_view instantiation) {
-  return FileKernels().Get(file, instantiation, ProgramFromFile);
+  return GetCaches().files.Get(file, instantiation, ProgramFromFile);
 }
 
-std::vector<FileKernel> UsedFileKernels() { return FileKernels().List(); }
+absl::StatusOr<Kernel> KernelFromPrelude(std::string_view prelude, std::string_view instantiation) {
+  return GetCaches().preludes.Get(prelude, instantiation, ProgramFromPrelude);
+}
+
+std::vector<BuiltInKernel> UsedKernels() {
+  std::vector<BuiltInKernel> kernels;
+  GetCaches().files.ForEach(
+      [&](const std::string& file, const std::string& name) { kernels.push_back({PreludeOf(file), name}); });
+  GetCaches().preludes.ForEach(
+      [&](const std::string& prelude, const std::string& name) { kernels.push_back({prelude, name}); });
+  return kernels;
+}
 
 }  // namespace mydev::cuda

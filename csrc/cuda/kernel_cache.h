@@ -1,21 +1,27 @@
-// The in-memory cache behind KernelFromFile and KernelFromSource.
+// The in-memory cache behind kernel.h.
 #pragma once
 
 #include <cstddef>
 #include <string>
+#include <string_view>
 #include <vector>
+
+#include "csrc/cuda/kernel.h"
 
 namespace mydev::cuda {
 
-// For each of the two. Past it, the least recently used kernel is dropped; handles to it stay good.
+// For each way of asking. Past it, the least recently used kernel is dropped; handles to it stay good.
 inline constexpr size_t kMaxCachedKernels = 4096;
 
-struct FileKernel {
-  std::string file;
+// As KernelFromFile, for a built-in kernel that needs several files or a few lines of glue: `prelude` holds those.
+absl::StatusOr<Kernel> KernelFromPrelude(std::string_view prelude, std::string_view instantiation);
+
+struct BuiltInKernel {
+  std::string prelude;
   std::string instantiation;
 };
 
-// What this process has asked KernelFromFile for, most recent first.
-std::vector<FileKernel> UsedFileKernels();
+// What this process has asked KernelFromFile and KernelFromPrelude for.
+std::vector<BuiltInKernel> UsedKernels();
 
 }  // namespace mydev::cuda

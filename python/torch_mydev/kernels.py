@@ -53,10 +53,10 @@ def compiler_counters() -> dict[str, float]:
 
 
 def used_kernels() -> list[tuple[str, str]]:
-    """The file and the instantiation of each built-in kernel that this process has used, most recent first."""
+    """The built-in kernels that this process has used: for each, the source that declares it and its instantiation."""
     return _C.used_kernels()
 
 
-def compiler_log(file: str, instantiation: str, architecture: int) -> str:
-    """What ptxas says of a built-in kernel's registers and spills on `architecture`, such as 80 for sm_80."""
-    return _C.compiler_log(file, instantiation, architecture)
+def compiler_log(prelude: str, instantiation: str, architecture: int) -> str:
+    """What ptxas says of such a kernel's registers and spills on `architecture`, such as 80 for sm_80."""
+    return _C.compiler_log(prelude, instantiation, architecture)

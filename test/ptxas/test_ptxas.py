@@ -18,10 +18,10 @@ ONLY_ONCE = "BFloat16"
 
 @pytest.fixture(scope="module")
 def used(pytestconfig):
-    """The file and instantiation of each use, by the name of the kernel."""
+    """The prelude and instantiation of each use, by the name of the kernel."""
     uses = defaultdict(list)
-    for file, instantiation in sorted(recorded_kernels(pytestconfig)):
-        uses[instantiation.partition("<")[0]].append((file, instantiation))
+    for prelude, instantiation in sorted(recorded_kernels(pytestconfig)):
+        uses[instantiation.partition("<")[0]].append((prelude, instantiation))
     assert uses, "Run the suite first: MYDEV_ENGINE=sim pytest test/python"
     return uses
 
@@ -39,11 +39,11 @@ def variants_to_compile(name, uses):
     return [use for use in uses if ONLY_ONCE not in use[1]] + [use for use in uses if ONLY_ONCE in use[1]][:1]
 
 
-def complaint(file, instantiation, architecture):
+def complaint(prelude, instantiation, architecture):
     if architecture < 80:
         instantiation = re.sub(r"(MmaLoop<\w+,\d+),\d", r"\1,2", instantiation)  # As the launcher would choose.
     try:
-        log = kernels.compiler_log(file, instantiation, architecture)
+        log = kernels.compiler_log(prelude, instantiation, architecture)
     except RuntimeError as error:
         # The launchers give such types to ordinary cores there.
         return None if architecture < 80 and '"needs sm_80"' in str(error) else str(error)

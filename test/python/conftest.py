@@ -22,6 +22,7 @@ ENGINES_OF_MARKER = {"cuda_engine": {"cuda", "sim"}, "host_engine": {"host"}, "s
 def pytest_configure(config):
     for marker, engines in ENGINES_OF_MARKER.items():
         config.addinivalue_line("markers", f"{marker}: applies only to {' and '.join(sorted(engines))}")
+    config.addinivalue_line("markers", "strict: needs the counters or checks of MYDEV_SIM_STRICT=1")
     config.addinivalue_line("markers", "pretrained: downloads a model")
     config.addinivalue_line("markers", "slow: runs in `make conformance`, not in `make test`")
 
@@ -42,6 +43,8 @@ def pytest_collection_modifyitems(config, items):
     engine = torch.mydev.engine()
 
     def applies(item):
+        if item.get_closest_marker("strict") and os.environ.get("MYDEV_SIM_STRICT") != "1":
+            return False
         return all(engine in ENGINES_OF_MARKER.get(marker.name, {engine}) for marker in item.iter_markers())
 
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])

@@ -191,15 +191,15 @@ py::dict CompilerCounters() {
 
 py::list UsedKernels() {
   py::list kernels;
-  for (const auto& [file, instantiation] : mydev::cuda::UsedFileKernels())
-    kernels.append(py::make_tuple(file, instantiation));
+  for (const auto& [prelude, instantiation] : mydev::cuda::UsedKernels())
+    kernels.append(py::make_tuple(prelude, instantiation));
   return kernels;
 }
 
-std::string CompilerLog(const std::string& file, const std::string& instantiation, int architecture) {
+std::string CompilerLog(const std::string& prelude, const std::string& instantiation, int architecture) {
   RequireCudaEngine();
   const py::gil_scoped_release release;
-  return Check(mydev::cuda::Compile(Check(mydev::cuda::ProgramFromFile(file, instantiation)), architecture)).log;
+  return Check(mydev::cuda::Compile(mydev::cuda::ProgramFromPrelude(prelude, instantiation), architecture)).log;
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <shared_mutex>
 
 #include "absl/container/flat_hash_map.h"
-#include "csrc/cuda/kernel.h"
+#include "csrc/cuda/kernel_cache.h"
 #include "csrc/cuda/ops/layout.h"
 
 namespace mydev::cuda {
@@ -73,8 +73,8 @@ absl::StatusOr<Kernel> MakeKernel(const Loop& loop, DType index_type, int width)
   const std::string source =
       Cat("#include \"csrc/cuda/kernels/elementwise.cuh\"\n#include \"csrc/cuda/kernels/", loop.function.file,
           "\"\nnamespace mydev::device { ", loop.assigns_first ? "MYDEV_MAP_FUNCTION(" : "MYDEV_FOR_EACH_FUNCTION(",
-          loop.function.name, "); }\nusing namespace mydev::device;\n");
-  return KernelFromSource(source, Instantiate("elementwise", "Function", index_type, width, types));
+          loop.function.name, "); }");
+  return KernelFromPrelude(source, Instantiate("elementwise", "Function", index_type, width, types));
 }
 
 // Spelling out a kernel's source takes longer than launching it, so kernels are remembered under a shorter key.

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "csrc/cuda/kernel_cache.h"
 #include "csrc/runtime/memory.h"
 
 namespace mydev::cuda {
@@ -35,11 +36,10 @@ absl::Status MapLists(const DeviceFunction& function, const TensorLists& lists, 
   const std::string source =
       Cat("#include \"csrc/cuda/kernels/elementwise.cuh\"\n#include \"csrc/cuda/kernels/multi_tensor.cuh\"\n"
           "#include \"csrc/cuda/kernels/",
-          function.file, "\"\nnamespace mydev::device { MYDEV_MAP_FUNCTION(", function.name,
-          "); }\nusing namespace mydev::device;\n");
+          function.file, "\"\nnamespace mydev::device { MYDEV_MAP_FUNCTION(", function.name, "); }");
   const std::string name = Instantiate("map_lists", "Function", lists[0][0].dtype(), function.vectorize ? 4 : 1,
                                        lists.size() - 1, shared.has_value(), !numbers.empty());
-  MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, KernelFromSource(source, name));
+  MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, KernelFromPrelude(source, name));
   const void* shared_data = shared ? shared->data() : nullptr;
   return ForEachTable(lists, numbers, [&](const device::TensorTable& table, const LaunchShape& shape) {
     return kernel.Launch(stream, shape, table, shared_data);
