@@ -112,9 +112,9 @@ def test_convolutions_and_their_gradients(rng):
         return [rng.choice(choices), rng.choice(choices)]
 
     for _ in range(80):
-        groups, channels, out_channels = rng.choice([1, 1, 2]), rng.choice([3, 16, 19, 100]), rng.choice([16, 21, 90])
+        groups, channels, out_channels = rng.choice([1, 1, 2]), rng.choice([3, 16, 19, 100]), rng.choice([16, 41, 102])
         size, padding = rng.choice([([1, 1], [0, 0]), (pair(1, 2, 3, 3, 5), pair(0, 1, 1, 4))])
-        image = torch.randn(rng.choice([1, 3]), groups * channels, *pair(9, 10, 14, 37))
+        image = torch.randn(rng.choice([1, 3]), groups * channels, *pair(9, 14, 17, 37))
         if rng.random() < 0.1:
             image = image.contiguous(memory_format=torch.channels_last)
         weight = torch.randn(groups * out_channels, channels, *size)
@@ -176,11 +176,26 @@ def test_attention_passes_on_a_nan():
     assert out.isnan().all(-1).flatten().tolist() == [row == 7 for row in range(20)]
 
 
-@pytest.mark.parametrize("shape", [(3,), (16,), (5, 9), (5000,)])
+@pytest.mark.parametrize("shape", [(3,), (32,), (5, 9), (5000,)])
 def test_layer_norm(shape):
     x, weight, bias = torch.randn(2, 7, *shape) + 2, torch.randn(shape), torch.randn(shape)
     assert_as_accurate(aten.native_layer_norm, x, shape, weight, bias, 1e-2)
     assert_as_accurate(aten.native_layer_norm, x, shape, None, None, 1e-2)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("shape", [(1, 3, 32), (4, 5, 7, 7), (3, 2, 40, 41)])
+def test_batch_norm_and_its_running_statistics(shape, training):
+    def normalize(x, weight, bias, mean, variance):
+        out, *saved = aten.native_batch_norm(x, weight, bias, mean, variance, training, 0.3, 1e-2)
+        return out, mean, variance, *(saved if training else [])
+
+    x = torch.randn(shape) + torch.randn(shape[0]).view(-1, *[1] * (len(shape) - 1))
+    weight, bias, mean, variance = torch.rand(4, shape[1])
+    assert_as_accurate(normalize, x, weight, bias, mean, variance)
+    assert_as_accurate(normalize, x, None, None, mean, variance)
+    if training:
+        assert_as_accurate(normalize, x, weight, bias, None, None)
 
 
 def test_layer_norm_of_a_constant_row_is_zero():
@@ -241,6 +256,13 @@ def test_results_do_not_depend_on_the_number_of_threads():
             torch.testing.assert_close(run(threads), run(1), rtol=0, atol=0)
     finally:
         torch.set_num_threads(usual)
+
+
+def test_autocast_for_the_cpu_leaves_the_device_alone():
+    image, depthwise = torch.randn(1, 4, 9, 9, device="mydev"), torch.randn(4, 1, 3, 3, device="mydev")
+    with torch.autocast("cpu"):
+        inside = F.conv2d(image, depthwise, groups=4)
+    assert torch.equal(inside, F.conv2d(image, depthwise, groups=4))
 
 
 def test_backward_runs_on_the_calling_thread(run_python):

@@ -1,8 +1,11 @@
 """Weights that the host engine keeps packed never go stale, and never outlive or outgrow their bounds."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+
+from torch_mydev import interop
 
 pytestmark = pytest.mark.host_engine
 
@@ -53,6 +56,7 @@ WRITES = {
     "foreach": lambda w: torch._foreach_add_([w], 1),
     "storage_fill": lambda w: w.untyped_storage().fill_(0),
     "storage_copy": lambda w: w.untyped_storage().copy_(torch.ones(SIZE, SIZE).untyped_storage()),
+    "dlpack": lambda w: torch.from_dlpack(w.detach()).add_(1),
     "set_": lambda w: w.set_(w + 1),
     "sgd": step(torch.optim.SGD, foreach=False),
     "adam_foreach": step(torch.optim.Adam, foreach=True),
@@ -69,6 +73,16 @@ def test_a_change_by_any_route_is_seen(route, mode):
         WRITES[route](weight)
         assert not torch.equal(weight.cpu(), old)
         assert torch.equal(read(weight).cpu(), weight.cpu())
+
+
+def test_exported_memory_is_not_kept_packed():
+    weight = packed_weight()
+    before = packed_bytes()
+    array = np.from_dlpack(interop.export(weight.detach()))
+    for value in (1, 2):
+        array[:] = value
+        assert read(weight, times=4).eq(value).all()
+    assert before - packed_bytes() == PACKED_BYTES
 
 
 def test_packing_does_not_change_a_bit():

@@ -2,6 +2,8 @@
 
 #include <ATen/FunctionalTensorWrapper.h>
 
+#include "csrc/host/kernels/packed_weights.h"
+#include "csrc/runtime/allocators.h"
 #include "torch_ext/bridge/devices.h"
 #include "torch_ext/bridge/types.h"
 #include "torch_ext/device/storage.h"
@@ -184,7 +186,9 @@ mydev::BufferPtr GetBuffer(const c10::Storage& storage) {
 void MarkWritten(const at::Tensor& tensor) {
   if (!IsMydevTensor(tensor) || !tensor.has_storage()) return;
   if (IsWrapper(tensor)) return MarkWritten(Unwrap(tensor));
-  if (const mydev::BufferPtr* buffer = FindBuffer(tensor.storage().data_ptr())) (*buffer)->MarkWritten();
+  if (const mydev::BufferPtr* buffer = FindBuffer(tensor.storage().data_ptr())) return (*buffer)->MarkWritten();
+  // torch.from_dlpack and from_blob can put a storage over one of our buffers without naming it.
+  if (mydev::DeviceOfPointer(tensor.storage().data_ptr().get())) mydev::host::NoteUntracedWrite();
 }
 
 }  // namespace torch_mydev::bridge

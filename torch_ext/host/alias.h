@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/util/SmallVector.h>
 
 #include <utility>
@@ -38,6 +39,8 @@ class AliasScope {
 
   int device_;
   DeviceMemoryScope memory_;
+  // Aliases are not the user's CPU tensors, so torch.autocast("cpu") must not lower their precision.
+  c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::DispatchKey::AutocastCPU};
   c10::SmallVector<StoragePair, 6> storages_;
 };
 

@@ -20,7 +20,7 @@ using mydev::host::Window;
 
 // Below these, too little arithmetic follows the cutting of each patch, or too few lanes are filled.
 constexpr int64_t kMinChannels = 16;
-constexpr int64_t kMinPixels = 16;
+constexpr int64_t kMinPixels = 40;
 
 // Other layouts decide the layout of the results, and oneDNN needs no reordering for them.
 bool IsChannelsFirst(const at::Tensor& tensor) {
@@ -84,6 +84,14 @@ struct Phase {
 
 bool HasPhases(const Window& window) { return window.stride == 1 || (window.stride == 2 && window.dilation == 1); }
 
+// Patches are transposed for the gradient of the weights, at a cost that grows with the number of taps.
+bool HasOwnGradients(const Shape& shape) {
+  const Window& down = shape.sweep.vertical;
+  const Window& across = shape.sweep.horizontal;
+  return shape.channels >= kMinChannels && shape.out_channels >= 4 * down.size * across.size && HasPhases(down) &&
+         HasPhases(across);
+}
+
 at::Tensor InputGradient(const Shape& shape, const at::Tensor& grad, const at::Tensor& weight) {
   const mydev::host::Sweep& sweep = shape.sweep;
   const int64_t channels = shape.groups * shape.channels;
@@ -134,9 +142,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> ConvolutionBackward(const at::Ten
                                                                    bool transposed, at::IntArrayRef output_padding,
                                                                    int64_t groups, std::array<bool, 3> wanted) {
   const std::optional<Shape> shape = OwnShape(input, weight, stride, padding, dilation, transposed, groups);
-  if (shape && IsPlainFloat(grad) && grad.sizes() == at::IntArrayRef(OutputSizes(*shape)) &&
-      (!wanted[0] ||
-       (shape->channels >= kMinChannels && HasPhases(shape->sweep.vertical) && HasPhases(shape->sweep.horizontal)))) {
+  if (shape && IsPlainFloat(grad) && grad.sizes() == at::IntArrayRef(OutputSizes(*shape)) && HasOwnGradients(*shape)) {
     return {wanted[0] ? InputGradient(*shape, grad.contiguous(), weight) : at::Tensor(),
             wanted[1] ? WeightGradient(*shape, grad, input, weight) : at::Tensor(),
             wanted[2] ? grad.sum({0, 2, 3}) : at::Tensor()};

@@ -14,8 +14,6 @@ namespace {
 
 using mydev::host::Matrices;
 
-// Narrower products leave most lanes empty.
-constexpr int64_t kMinColumns = 8;
 constexpr int64_t kMinStreamedDepth = 32;
 // With more rows, laying the weights out on the way costs next to nothing.
 constexpr int64_t kMaxRowsForPacking = 384;
@@ -76,9 +74,20 @@ void MultiplyInto(const at::Tensor& out, const at::Tensor& left, const at::Tenso
   }
 }
 
+// The classes of shape that are left to MKL.
+bool IsWorthwhile(const at::Tensor& a, const at::Tensor& b) {
+  const int64_t rows = a.size(-2);
+  const int64_t columns = b.size(-1);
+  const bool lanes_mostly_empty = columns < 8;
+  const bool transposing_dominates = a.stride(-1) != 1 && a.numel() > 1 << 16 && columns < 256;
+  const bool many_tiny_matrices =
+      a.dim() == 3 && a.size(0) > 64 && a.size(-1) < kMinStreamedDepth && rows * columns < 256;
+  return !lanes_mostly_empty && !transposing_dominates && !many_tiny_matrices;
+}
+
 bool CanMultiply(const at::Tensor& a, const at::Tensor& b, int64_t dims) {
   return IsPlainFloat(a) && IsPlainFloat(b) && a.dim() == dims && b.dim() == dims && a.size(-1) == b.size(-2) &&
-         (dims == 2 || a.size(0) == b.size(0)) && b.size(-1) >= kMinColumns;
+         (dims == 2 || a.size(0) == b.size(0)) && IsWorthwhile(a, b);
 }
 
 bool IsBias(const at::Tensor& bias, const at::Tensor& b, const at::Scalar& beta, const at::Scalar& alpha) {

@@ -1,5 +1,7 @@
 #include "csrc/host/kernels/gemm.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <limits>
 #include <optional>
@@ -7,13 +9,19 @@
 namespace mydev::host {
 namespace {
 
-// A block and the source of the next one share a second-level cache of 512 KiB.
-constexpr int64_t kBlockFloats = 2 * kMaxBlockDepth * kMaxPanelWidth;
 // Bounds what a thread reads of a again for each block.
 constexpr int64_t kMaxBandRows = 1536;
 constexpr int64_t kMultiplyAddsPerThread = 1 << 18;
 // Laying out a panel takes about as long as multiplying this many rows by it.
 constexpr int64_t kLayoutCostInRows = 12;
+
+// A block shares the second-level cache with the source of the next one, and with rows of a and c.
+int64_t BlockFloats() {
+  constexpr int64_t kUnit = kMaxBlockDepth * kMaxPanelWidth;
+  static const int64_t floats =
+      kUnit * std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / (3 * kUnit * int64_t{sizeof(float)}), 1, 4);
+  return floats;
+}
 
 // Threads divide the rows, and the panels of all batches taken in order. This is the best number of row shares.
 int RowParts(const Product& product, int parts, int64_t panel_width) {
@@ -43,7 +51,7 @@ class Worker {
         scratch_(scratch),
         panels_per_batch_(CeilDiv(product.columns, kernels.panel_width)),
         block_depth_(BlockDepth(product.depth)),
-        block_panels_(kBlockFloats / (block_depth_ * kernels.panel_width)) {}
+        block_panels_(BlockFloats() / (block_depth_ * kernels.panel_width)) {}
 
   void MultiplyBand(Range rows) const {
     for (std::optional<Block> block = BlockAt(panels_.begin); block;) {
@@ -117,11 +125,11 @@ absl::Status Multiply(const Processor& processor, const Product& product, const 
   const int threads = processor.PartsFor(work, kMultiplyAddsPerThread);
   const int row_parts = RowParts(product, threads, width);
   const int panel_parts = threads / row_parts;
-  MYDEV_ASSIGN_OR_RETURN(float* scratch, Scratch(threads * kBlockFloats));
+  MYDEV_ASSIGN_OR_RETURN(float* scratch, Scratch(threads * BlockFloats()));
   processor.run(row_parts * panel_parts, [&](int part) {
     const Range rows = Share(product.rows, part % row_parts, row_parts, kTileRows);
     const Range panels = Share(product.batch * CeilDiv(product.columns, width), part / row_parts, panel_parts);
-    const Worker worker(*processor.kernels, product, b, panels, scratch + part * kBlockFloats);
+    const Worker worker(*processor.kernels, product, b, panels, scratch + part * BlockFloats());
     const int64_t bands = CeilDiv(rows.size(), kMaxBandRows);
     for (int64_t band = 0; band < bands; ++band) {
       const Range share = Share(rows.size(), band, bands, kTileRows);

@@ -36,6 +36,7 @@ absl::Status MultiplyFewRows(const Processor& processor, const Product& product,
   // Threads stream whole rows of b where they can, so the depth is cut into slices whose sums are added afterwards.
   constexpr int64_t kMinSliceDepth = 192;
   constexpr int64_t kMaxSlices = 16;
+  constexpr int64_t kSliceUnit = 24;  // A multiple of the number of rows that are read side by side.
   const int64_t slices =
       by_rows && product.batch == 1
           ? std::bit_floor<uint64_t>(std::clamp<int64_t>(product.depth / kMinSliceDepth, 1, kMaxSlices))
@@ -51,7 +52,7 @@ absl::Status MultiplyFewRows(const Processor& processor, const Product& product,
       const int64_t slice = task / strips % slices;
       const Range columns = Share(product.columns, task % strips, strips, kFloatsPerLine);
       StreamedProduct piece =
-          Piece(product, b, task / strips / slices, Share(product.depth, slice, slices, 8), columns);
+          Piece(product, b, task / strips / slices, Share(product.depth, slice, slices, kSliceUnit), columns);
       if (slice > 0) {
         piece.out = sums_of(slice) + columns.begin;
         piece.out_stride = sum_stride;

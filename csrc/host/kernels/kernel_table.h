@@ -19,7 +19,8 @@ inline constexpr VectorKernels kKernels = {
     .sum_scaled_rows = SumScaledRows<>,
     .max_pool = MaxPool,
     .arithmetic = ApplyArithmetic,
-    .layer_norm = LayerNorm,
+    .moments = MomentsOf,
+    .normalize = Normalize,
     .exponentiate = Exponentiate,
     .blend = Blend,
 };

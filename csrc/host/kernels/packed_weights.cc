@@ -18,7 +18,11 @@ struct Entry {
   std::shared_ptr<const PackedPanels> panels;
 };
 
+std::atomic<uint64_t> untraced_writes = 0;
+
 }  // namespace
+
+void NoteUntracedWrite() { ++untraced_writes; }
 
 struct PackedWeights::Record {
   uint64_t epoch = 0;
@@ -28,13 +32,14 @@ struct PackedWeights::Record {
 };
 
 void PackedWeights::Refresh(Record& record, const Buffer& buffer) {
-  if (record.epoch == buffer.write_epoch() && !buffer.exported()) return;
+  const uint64_t epoch = buffer.write_epoch() + untraced_writes;
+  if (record.epoch == epoch && !buffer.exported()) return;
   const bool wasted = std::ranges::any_of(record.entries, [&](const auto& item) {
     return item.second.panels && item.second.uses < record.patience + kUsesThatRepayPacking;
   });
   if (wasted) record.patience += kUsesThatRepayPacking;
   record.entries.clear();
-  record.epoch = buffer.write_epoch();
+  record.epoch = epoch;
 }
 
 void PackedWeights::DropIfStale(Buffer& buffer) {

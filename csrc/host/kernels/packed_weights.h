@@ -11,6 +11,9 @@
 
 namespace mydev::host {
 
+// Makes all panels stale, after a write whose buffer is not known.
+void NoteUntracedWrite();
+
 // Panels belong to their buffer and die with it, so the cache must outlive every buffer that it has seen. When it is
 // full it takes no more: a model reads its weights in a cycle, in which eviction would only ever lose.
 class PackedWeights {

@@ -42,18 +42,19 @@ template <class Term>
   return static_cast<float>(total / static_cast<double>(size));
 }
 
-inline Moments LayerNorm(const float* row, int64_t size, const float* weight, const float* bias, float epsilon,
-                         float* out) {
-  // The second pass takes out the rounding of the first: a constant row must give exactly zero.
+inline Moments MomentsOf(const float* row, int64_t size) {
+  // The second pass takes out the rounding of the first: a constant row must normalise to exactly zero.
   const float estimate = MeanOf(row, size, [](Vec x) { return x; });
   const float mean = estimate + MeanOf(row, size, [=](Vec x) { return x - estimate; });
-  const float variance = MeanOf(row, size, [=](Vec x) { return (x - mean) * (x - mean); });
-  const float inverse_deviation = 1 / __builtin_sqrtf(variance + epsilon);
+  return {mean, MeanOf(row, size, [=](Vec x) { return (x - mean) * (x - mean); })};
+}
+
+inline void Normalize(const float* row, int64_t size, const Normalization& by, float* out) {
   ForEachChunk(size, [=](auto chunk) {
-    chunk.Write(out, MultiplyAdd((chunk.Read(row) - mean) * inverse_deviation,
-                                 weight ? chunk.Read(weight) : Broadcast(1), bias ? chunk.Read(bias) : Vec{}));
+    const Vec scaled = (chunk.Read(row) - by.mean) * by.scale;
+    chunk.Write(out, MultiplyAdd(scaled, by.weights ? chunk.Read(by.weights) : Broadcast(1),
+                                 by.biases ? chunk.Read(by.biases) : Broadcast(by.bias)));
   });
-  return {mean, inverse_deviation};
 }
 
 // exp(x) for x <= 0 or NaN, within two units in the last place. Results that would be subnormal are zero.

@@ -10,7 +10,9 @@ namespace mydev::host::MYDEV_SIMD {
 
 inline constexpr int64_t kStreamAhead = 128;
 
-constexpr int StreamsFor(int rows) { return rows * 9 + 2 <= kRegisters ? 8 : rows * 5 + 2 <= kRegisters ? 4 : 2; }
+constexpr int StreamsFor(int rows) {
+  return rows == 1 ? 12 : rows * 9 + 2 <= kRegisters ? 8 : rows * 5 + 2 <= kRegisters ? 4 : 2;
+}
 
 // Columns first, first + spacing, and so on.
 template <int kRows, int kStreams>

@@ -81,7 +81,16 @@ enum class Arithmetic : uint8_t { kAdd, kSubtract, kMultiply, kDivide };
 
 struct Moments {
   float mean;
-  float inverse_deviation;
+  float variance;
+};
+
+// (x - mean) * scale * weights[i] + biases[i]. Without weights they are one, and without biases they are all `bias`.
+struct Normalization {
+  float mean;
+  float scale;
+  float bias = 0;
+  const float* weights = nullptr;
+  const float* biases = nullptr;
 };
 
 // A softmax that sees its row a piece at a time: the largest score so far, and the sum of exp(score - max).
@@ -114,9 +123,8 @@ struct VectorKernels {
 
   // `b_step` is 1, or 0 to repeat b[0]. `out` may be either operand.
   void (*arithmetic)(Arithmetic op, const float* a, const float* b, int64_t b_step, float* out, int64_t size);
-  // `weight` and `bias` may be null.
-  Moments (*layer_norm)(const float* row, int64_t size, const float* weight, const float* bias, float epsilon,
-                        float* out);
+  Moments (*moments)(const float* row, int64_t size);
+  void (*normalize)(const float* row, int64_t size, const Normalization& by, float* out);
   // Replaces each score by exp(score * scale + mask - max), and returns the factor that brings earlier pieces to the
   // new maximum. `mask` may be null.
   float (*exponentiate)(float* scores, int64_t size, float scale, const float* mask, RunningSoftmax& softmax);
