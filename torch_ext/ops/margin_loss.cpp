@@ -16,7 +16,7 @@ struct Samples {
   Samples(const at::Tensor& self, const at::Tensor& target, int64_t reduction) : self(self), reduction(reduction) {
     RequireDType(self.scalar_type(), kFloats);
     TORCH_CHECK(target.scalar_type() == at::kLong, "expected scalar type Long but found ", target.scalar_type());
-    scores = (self.dim() == 2 ? self : self.reshape({1, -1})).to(at::toOpMathType(self.scalar_type()));
+    scores = (self.dim() == 2 ? self : self.reshape({1, self.numel()})).to(at::toOpMathType(self.scalar_type()));
   }
 
   at::Tensor Loss(const at::Tensor& sums, at::IntArrayRef unreduced_sizes) const {
@@ -78,8 +78,8 @@ struct Multilabel : Samples {
   static constexpr int kListDim = 1;
   static constexpr int kClassDim = 2;
 
-  Multilabel(const at::Tensor& self, const at::Tensor& target, int64_t reduction)
-      : Samples(Checked(self, target), target, reduction) {
+  Multilabel(const at::Tensor& self, const at::Tensor& target, int64_t reduction) : Samples(self, target, reduction) {
+    CheckSizes(self, target);
     const at::Tensor lists = target.reshape(scores.sizes());
     const at::Tensor has_ended = lists.lt(0).cumsum(1).gt(0);
     is_listed = has_ended.logical_not();
@@ -87,11 +87,10 @@ struct Multilabel : Samples {
     is_target = labels.new_zeros(labels.sizes()).scatter_add_(1, labels, is_listed.to(at::kLong)).gt(0);
   }
 
-  static const at::Tensor& Checked(const at::Tensor& self, const at::Tensor& target) {
+  static void CheckSizes(const at::Tensor& self, const at::Tensor& target) {
     int64_t samples = 0;
     int64_t classes = 0;
     at::native::multilabel_margin_loss_shape_check(samples, classes, self.dim(), self, target);
-    return self;
   }
 
   // Over one dimension of the pairs [sample, entry of the list, class], which are never stored.

@@ -49,7 +49,7 @@ DimSet AlongDim(const at::Tensor& self, std::optional<int64_t> dim) {
   return dim ? cuda::OneDim(WrapDim(self, *dim)) : cuda::kAllDims;
 }
 
-const at::Tensor& RunFold(Fold fold, const at::Tensor& self, DimSet dims, const at::Tensor& out) {
+at::Tensor RunFold(Fold fold, const at::Tensor& self, DimSet dims, at::Tensor out) {
   RequireDType(out.scalar_type(), kSummable);
   Check(fold(In(self), dims, Out(out), OpStream()));
   return out;

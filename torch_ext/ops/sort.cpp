@@ -65,7 +65,7 @@ void AddMedian(OpTable& table, const std::string& name, Statistic statistic) {
             });
 }
 
-const at::Tensor& AsTensor(const at::Tensor& values, const at::Tensor& /*sorted*/) { return values; }
+at::Tensor AsTensor(const at::Tensor& values, const at::Tensor& /*sorted*/) { return values; }
 at::Tensor AsTensor(const at::Scalar& value, const at::Tensor& sorted) {
   return at::native::searchsorted_scalar_tensor(value, sorted.device());
 }

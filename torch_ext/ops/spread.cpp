@@ -1,4 +1,5 @@
 // Variances and vector norms.
+#include <ATen/core/Tensor.h>
 #include <ATen/ops/linalg_vector_norm_meta.h>
 #include <ATen/ops/norm_meta.h>
 

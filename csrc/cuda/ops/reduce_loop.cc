@@ -29,7 +29,7 @@ struct Job {
   bool is_empty;
 };
 
-bool Has(DimSet dims, size_t dim) { return (dims >> dim & 1) != 0; }
+bool Has(DimSet dims, size_t dim) { return (dims >> dim & 1U) != 0; }
 
 Dims OutputStrides(const Tensor* output, size_t rank, DimSet dims) {
   Dims strides(rank, 0);

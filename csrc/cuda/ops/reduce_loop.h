@@ -23,7 +23,7 @@ namespace mydev::cuda {
 // A bit for each dimension.
 using DimSet = uint64_t;
 inline constexpr DimSet kAllDims = ~DimSet{0};
-constexpr DimSet OneDim(int64_t dim) { return DimSet{1} << dim; }
+constexpr DimSet OneDim(int64_t dim) { return DimSet{1} << static_cast<uint64_t>(dim); }
 
 int64_t ReducedCount(DimSpan sizes, DimSet dims);
 // `sizes` with 1 for each of `dims`.
@@ -48,7 +48,7 @@ struct DeviceOp {
 // `params` must outlive the launch.
 template <class Params>
 KernelArgument ParamsOf(const Params& params) {
-  return {&params, sizeof params};
+  return {static_cast<const void*>(&params), sizeof params};
 }
 
 // It has the loop's rank, or lacks the reduced dimensions. An absent one reaches finish() as a null pointer.

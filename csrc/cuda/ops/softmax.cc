@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::string_view kFile = "softmax.cuh";
 // A row has one block. Longer rows are better spread over the device, even though that reads them twice.
-constexpr int64_t kLongestRow = int64_t{1} << 18;
+constexpr int64_t kLongestRow = 262'144;
 
 int64_t RowLength(const Tensor& tensor, int dim) { return tensor.rank() == 0 ? 1 : tensor.size(dim); }
 

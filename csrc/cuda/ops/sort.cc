@@ -21,6 +21,7 @@ constexpr std::string_view kFile = "sort.cuh";
 constexpr int64_t kFewestBlockItems = 64;
 constexpr int64_t kSharedBlockItems = 512;
 
+int64_t Exp2(int log) { return static_cast<int64_t>(uint64_t{1} << static_cast<unsigned>(log)); }
 int CeilLog2(int64_t n) { return static_cast<int>(std::bit_width(static_cast<uint64_t>(n - 1))); }
 
 uint64_t InfinityBits(DType dtype) {
@@ -57,16 +58,16 @@ class Sorter {
   absl::Status SortTiles(bool by_heats) {
     pass_.log_run = std::min(CeilLog2(pass_.source_length), kLogSortTile);
     pass_.log_kept = by_heats ? CeilLog2(wanted_) : pass_.log_run;
-    const int64_t tile = int64_t{1} << pass_.log_run;
+    const int64_t tile = Exp2(pass_.log_run);
     const int64_t tiles = CeilDiv(pass_.source_length, tile);
-    MYDEV_RETURN_IF_ERROR(ChooseTarget(tiles == 1, by_heats ? tiles << pass_.log_kept : pass_.source_length));
+    MYDEV_RETURN_IF_ERROR(ChooseTarget(tiles == 1, by_heats ? tiles * Exp2(pass_.log_kept) : pass_.source_length));
     const int64_t slots = pass_.rows * tiles * tile;
     const int64_t items = std::max(tile, std::clamp(PowerOfTwoAtLeast(slots), kFewestBlockItems, kSharedBlockItems));
     return Launch("sort_tiles", {{CeilDiv(slots, items)}, {items / 2}, items * item_bytes_});
   }
 
   absl::Status MergeRuns() {
-    MYDEV_RETURN_IF_ERROR(ChooseTarget(pass_.source_length <= int64_t{2} << pass_.log_run, pass_.source_length));
+    MYDEV_RETURN_IF_ERROR(ChooseTarget(pass_.source_length <= 2 * Exp2(pass_.log_run), pass_.source_length));
     return Launch("merge_runs",
                   {{pass_.rows * CeilDiv(pass_.target_length, device::kMergeChunk)}, {device::kMergeThreads}});
   }
@@ -133,7 +134,7 @@ absl::Status Sort(const Tensor& input, bool descending, const Tensor& values, co
   }
   SortPass pass{rows.data(), rows.numel() / length, length};
   // Signed integers and floating types follow the unsigned ones.
-  pass.sign_bit = input.dtype() >= DType::kInt8 ? uint64_t{1} << (8 * input.element_size() - 1) : 0;
+  pass.sign_bit = input.dtype() >= DType::kInt8 ? uint64_t{1} << (8U * input.element_size() - 1) : 0;
   pass.infinity_bits = InfinityBits(input.dtype());
   pass.descending = descending;
   pass.source_length = length;
