@@ -94,3 +94,14 @@ def test_a_fused_step_refuses_a_gradient_of_another_shape(device):
     options = {"weight_decay": 0, "momentum": 0, "lr": 1, "dampening": 0, "nesterov": False, "maximize": False}
     with pytest.raises(RuntimeError, match=r"'grads' has shape \[3\]"):
         torch._fused_sgd_([weight], [grad], [], is_first_step=True, **options)
+
+
+@pytest.mark.host_engine
+@pytest.mark.parametrize(("options", "fused"), [({}, True), ({"foreach": True}, False), ({"fused": False}, False)])
+def test_adam_is_fused_on_the_host_unless_told_otherwise(device, options, fused):
+    weight = torch.zeros(3, device=device)
+    weight.grad = torch.ones_like(weight)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        optim.Adam([weight], lr=0.5, **options).step()
+    assert ("aten::_fused_adam_" in {event.name for event in profile.events()}) == fused
+    assert weight.tolist() == pytest.approx([-0.5] * 3) and weight._version > 0

@@ -109,3 +109,21 @@ def test_triangles_and_their_indices_follow_the_cpu(device, diagonal):
     for indices in (torch.tril_indices, torch.triu_indices):
         for shape in ((4, 7), (7, 4), (0, 3)):
             assert indices(*shape, diagonal, device=device).tolist() == indices(*shape, diagonal).tolist()
+
+
+ATEN = torch.ops.aten
+RARE = {
+    "add_relu": lambda x, y: [ATEN._add_relu(x, y, alpha=2), ATEN._add_relu_(x, 0.5)],
+    "glu_jvp": lambda x, y: ATEN.glu_jvp(F.glu(x), x, y, 1),
+    "glu_backward_jvp": lambda x, y: ATEN.glu_backward_jvp(x, F.glu(x), x, F.glu(y), y, 1),
+    "shift_in_place": lambda x, y: [x.int().__ilshift__(2), (9 * y).int().__irshift__(x.int().abs())],
+    "remainder_of_number": lambda x, y: torch.remainder(3, x),
+    "range": lambda x, y: ATEN.range(1, 4, 0.5, device=x.device),
+    "fill_expanded": lambda x, y: x[0].expand(3, 4).masked_fill_(y > 0.8, 7),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*expanded tensor")
+@pytest.mark.parametrize("name", RARE)
+def test_ops_that_the_operator_database_lacks_match_the_cpu(name):
+    assert_matches_cpu(RARE[name], noise(3, 4), noise(3, 4, seed=1))

@@ -133,3 +133,20 @@ def test_bad_parameters_raise_and_the_device_carries_on(device):
         with pytest.raises(RuntimeError):
             draw(torch.tensor([0.5, -0.1], device=device)).cpu()
     assert torch.tensor([0.0, 1.0], device=device).bernoulli().tolist() == [0, 1]
+
+
+@pytest.mark.cuda_engine
+def test_replays_of_a_graph_draw_what_eager_calls_would(device):
+    ones = torch.ones(33, device=device)
+
+    def draw():
+        return [torch.randn_like(ones), F.dropout(ones), torch.poisson(ones)]
+
+    eager = [[tensor.tolist() for tensor in draw()] for _ in range(2)]
+    graph = torch.mydev.Graph()
+    with torch.mydev.graph(graph):
+        captured = draw()
+    torch.manual_seed(0)
+    for expected in eager:
+        graph.replay()
+        assert [tensor.tolist() for tensor in captured] == expected

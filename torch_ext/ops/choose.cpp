@@ -40,8 +40,9 @@ Operand FillValue(const at::Scalar& value, at::ScalarType type) { return Element
 Operand FillValue(const at::Tensor& value, at::ScalarType type) {
   TORCH_CHECK(value.dim() == 0, "masked_fill_ only supports a 0-dimensional value tensor, but got tensor with ",
               value.dim(), " dimension(s).");
+  if (value.is_cpu() || (value.is_complex() && !at::isComplexType(type))) return FillValue(value.item(), type);
   // A copy, since the value may be an element of the tensor that is filled.
-  return value.is_cpu() ? FillValue(value.item(), type) : In(value.to(type, /*non_blocking=*/false, /*copy=*/true));
+  return In(value.to(type, /*non_blocking=*/false, /*copy=*/true));
 }
 
 template <class Value>

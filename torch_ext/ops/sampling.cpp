@@ -53,7 +53,7 @@ void MultinomialWithReplacement(at::Tensor& result, const at::Tensor& self, int6
   const at::Tensor totals = weights.cumsum(-1, at::kDouble);
   const at::Tensor sums = totals.select(-1, -1);
   at::_assert_async(weights.ge(0).all(-1).logical_and(sums.isfinite()).all(),
-                    "probability tensor contains either `inf`, `nan` or element < 0");
+                    "invalid multinomial distribution (a probability is inf, nan or < 0)");
   at::_assert_async(sums.gt(0).all(), "invalid multinomial distribution (sum of probabilities <= 0)");
   Sample("sample_category", DType::kInt64, result,
          {Operand::Address(In(weights.narrow(-1, 0, 1))), Operand::Address(In(totals.narrow(-1, 0, 1))), self.size(-1)},
