@@ -1,6 +1,7 @@
 import array
 import copy
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -172,3 +173,10 @@ def test_borrowed_shards_become_owned():
     for lender in lenders:
         lender[0] = -1
     assert joined.full("mydev:1").tolist() == [1, 2, 3, 4, 5, 6]
+
+
+def test_the_manuals_example_trains():
+    page = (Path(__file__).parents[2] / "docs" / "many-devices.md").read_text()
+    names = {}
+    exec(page.split("```python")[1].split("```")[0], names)
+    assert places(names["losses"]) == ALL[:2] and max(loss.item() for loss in names["losses"]) < 0.1

@@ -50,6 +50,14 @@ def test_patching_imports_no_library(run_python):
     assert done.stdout == "set()\n", done.stderr
 
 
+def test_a_loaded_model_switches_to_training_without_patch_libraries(run_python, bert_folder):
+    done = run_python(f"""
+        import torch_mydev, transformers
+        print(transformers.AutoModel.from_pretrained({bert_folder!r}).to("mydev").train().eval().device)
+    """)
+    assert done.stdout == "mydev:0\n", done.stderr
+
+
 @pytest.mark.parametrize(("options", "where"), [({}, "mydev:0"), ({"device": 11}, "mydev:11"), ({"device": -1}, "cpu")])
 def test_a_pipeline_runs_where_it_would_on_cuda(bert_folder, options, where):
     classify = transformers.pipeline("text-classification", bert_folder, **options)
