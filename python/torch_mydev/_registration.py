@@ -19,6 +19,7 @@ def register() -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     for topic in ("_backend_flags", "_dlpack", "_optimizers", "_serialization"):
         importlib.import_module(f"torch_mydev.{topic}").register()
+    importlib.import_module("torch_mydev.compile").register()
     _warn_beside_cuda()
 
 

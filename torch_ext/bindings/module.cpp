@@ -1,6 +1,7 @@
 #include "torch_ext/bindings/bindings.h"
 
 PYBIND11_MODULE(_C, module) {
+  torch_mydev::BindCompile(module);
   torch_mydev::BindDevices(module);
   torch_mydev::BindGraphs(module);
   torch_mydev::BindInterop(module);

@@ -1,0 +1,56 @@
+"""Changes to the ATen graph, just before Inductor lowers it."""
+
+from collections.abc import Iterator
+
+import torch
+from torch._inductor.codegen.common import pointwise_overrides_data
+from torch._inductor.custom_graph_pass import CustomGraphModulePass
+from torch.utils._pytree import tree_leaves
+
+from torch_mydev.compile.cuda.dtypes import TYPE_NAMES
+from torch_mydev.compile.cuda.math_ops import SPECIAL_FUNCTIONS
+from torch_mydev.compile.epilogues import fuse_activations
+from torch_mydev.device._utils import uses_host_memory
+
+aten = torch.ops.aten
+
+_OPS_WITHOUT_DEVICE_FUNCTION = {
+    data.name
+    for name, data in pointwise_overrides_data.items()
+    if name not in {*SPECIAL_FUNCTIONS, "fma", "mul_rn", "div_rn"}
+}
+
+
+class GraphPasses(CustomGraphModulePass):
+    def __call__(self, module: torch.fx.GraphModule) -> None:
+        on_host = uses_host_memory()
+        if not on_host:
+            fuse_activations(module.graph)
+        for node in module.graph.nodes:
+            is_ours = isinstance(node.target, torch._ops.OpOverload) and any(t.is_mydev for t in _tensors(node))
+            if is_ours and (_is_flat_arg_reduction(node) or not (on_host or _has_cuda_lowering(node))):
+                node.meta["should_fallback"] = True
+
+    def uuid(self) -> str:
+        # This goes into the keys of other devices' graphs too. What ours depend on is added in patches.py.
+        return "mydev"
+
+
+def _tensors(node: torch.fx.Node) -> Iterator[torch.Tensor]:
+    values = tree_leaves([item.meta.get("val") for item in (node, *node.all_input_nodes)])
+    return (value for value in values if isinstance(value, torch.Tensor))
+
+
+def _is_flat_arg_reduction(node: torch.fx.Node) -> bool:
+    """Off the CPU and Triton, Inductor would count such an index in memory order, and never splits the work."""
+    if node.target not in (aten.argmax.default, aten.argmin.default):
+        return False
+    dim = node.args[1] if len(node.args) > 1 else node.kwargs.get("dim")
+    return dim is None and node.all_input_nodes[0].meta["val"].dim() > 1
+
+
+def _has_cuda_lowering(node: torch.fx.Node) -> bool:
+    if node.target.overloadpacket.__name__ in _OPS_WITHOUT_DEVICE_FUNCTION:  # type: ignore[union-attr]
+        return False
+    # Inductor sees to complex tensors itself.
+    return all(tensor.dtype in TYPE_NAMES or tensor.is_complex() for tensor in _tensors(node))
