@@ -24,8 +24,9 @@ endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 include(cmake/dependencies.cmake)
+include(cmake/units.cmake)
 
-add_compile_options(-Wall -Wno-psabi -fno-semantic-interposition -fvisibility-inlines-hidden)
+add_compile_options(-Wall -Wno-psabi -Wno-subobject-linkage -fno-semantic-interposition -fvisibility-inlines-hidden)
 include_directories(${PROJECT_SOURCE_DIR})
 if(MYDEV_SANITIZE)
   add_compile_options(-fsanitize=${MYDEV_SANITIZE} -fno-sanitize-recover=all -O1 -g1)

@@ -1,16 +1,16 @@
 # One static library a layer. None can see PyTorch, and each links only to the layers below it.
-function(mydev_layer name pattern)
-  file(GLOB sources CONFIGURE_DEPENDS ${pattern})
-  add_library(${name} STATIC ${sources})
+function(mydev_layer name units pattern)
+  add_library(${name} STATIC)
+  mydev_units(${name} ${name} ${units} ${pattern})
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
-mydev_layer(mydev_core core/*.cc absl::status absl::statusor absl::strings absl::str_format absl::cord
+mydev_layer(mydev_core 1 core/*.cc absl::status absl::statusor absl::strings absl::str_format absl::cord
             absl::inlined_vector absl::span)
-mydev_layer(mydev_runtime runtime/*.cc mydev_core absl::flat_hash_map absl::flat_hash_set Threads::Threads)
-mydev_layer(mydev_host host/*.cc mydev_runtime)
-file(GLOB host_kernels CONFIGURE_DEPENDS host/kernels/*.cc)
-target_sources(mydev_host PRIVATE ${host_kernels})
+mydev_layer(mydev_runtime 1 runtime/*.cc mydev_core absl::flat_hash_map absl::flat_hash_set Threads::Threads)
+mydev_layer(mydev_host 1 host/*.cc mydev_runtime)
+mydev_units(mydev_host host_kernels 1 host/kernels/*.cc EXCEPT /avx)
+target_sources(mydev_host PRIVATE host/kernels/avx2.cc host/kernels/avx512.cc)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(host/kernels/avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
   # GCC 12 warns about its own AVX-512 header.
@@ -18,9 +18,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     host/kernels/avx512.cc PROPERTIES COMPILE_OPTIONS
     "-mavx512f;-mavx512dq;-mavx512vl;-mavx512bw;-mfma;-Wno-uninitialized;$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>")
 endif()
-mydev_layer(mydev_cuda cuda/*.cc mydev_runtime mydev_cuda_headers ${CMAKE_DL_LIBS})
-mydev_layer(mydev_cuda_ops cuda/ops/*.cc mydev_cuda)
-mydev_layer(mydev_startup startup.cc mydev_cuda mydev_host)
+mydev_layer(mydev_cuda 1 cuda/*.cc mydev_runtime mydev_cuda_headers ${CMAKE_DL_LIBS})
+mydev_layer(mydev_cuda_ops 2 cuda/ops/*.cc mydev_cuda)
+mydev_layer(mydev_startup 1 startup.cc mydev_cuda mydev_host)
 
 file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS cuda/kernels/*.cuh cuda/kernels/*.h)
 set(embed_script ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake)
@@ -30,6 +30,4 @@ add_custom_command(
   DEPENDS ${kernel_files} ${embed_script})
 target_sources(mydev_cuda PRIVATE embedded_kernels.cc)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/sim/CMakeLists.txt)
-  add_subdirectory(sim)
-endif()
+add_subdirectory(sim)

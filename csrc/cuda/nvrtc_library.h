@@ -8,11 +8,12 @@
 
 #include "csrc/core/status.h"
 
-#define MYDEV_FOR_EACH_NVRTC_FUNCTION(X)                                                                           \
-  X(Version)                                                                                                       \
-  X(GetErrorString) X(GetNumSupportedArchs) X(GetSupportedArchs) X(CreateProgram) X(DestroyProgram)                \
-      X(AddNameExpression) X(CompileProgram) X(GetLoweredName) X(GetProgramLogSize) X(GetProgramLog) X(GetPTXSize) \
-          X(GetPTX) X(GetCUBINSize) X(GetCUBIN)
+#define MYDEV_FOR_EACH_NVRTC_FUNCTION(X)                                                                \
+  X(Version)                                                                                            \
+  X(GetErrorString)                                                                                     \
+  X(GetNumSupportedArchs) X(GetSupportedArchs) X(CreateProgram) X(DestroyProgram) X(AddNameExpression)  \
+      X(CompileProgram) X(GetLoweredName) X(GetProgramLogSize) X(GetProgramLog) X(GetPTXSize) X(GetPTX) \
+          X(GetCUBINSize) X(GetCUBIN)
 
 namespace mydev::cuda {
 

@@ -14,13 +14,13 @@ struct Member {
   CapturePtr capture;
 };
 
-struct Registry {
+struct Captures {
   ForkSafeMutex mutex;
   std::vector<Member> members;
 };
 
-Registry& GetRegistry() {
-  static auto* const registry = new Registry;
+Captures& GetCaptures() {
+  static auto* const registry = new Captures;
   return *registry;
 }
 
@@ -29,7 +29,7 @@ std::atomic<bool> any_capturing = false;
 template <class Predicate>
 CapturePtr FindCapture(Predicate matches) {
   if (!IsAnyStreamCapturing()) return nullptr;
-  Registry& registry = GetRegistry();
+  Captures& registry = GetCaptures();
   const std::lock_guard lock(registry.mutex);
   const auto found = std::ranges::find_if(registry.members, matches, &Member::stream);
   return found == registry.members.end() ? nullptr : found->capture;
@@ -50,7 +50,7 @@ PoolId NewPoolId() {
 
 absl::StatusOr<CapturePtr> BeginCapture(Stream stream, PoolId pool) {
   MYDEV_RETURN_IF_ERROR(RefuseDuringCapture(stream, "begin another capture"));
-  Registry& registry = GetRegistry();
+  Captures& registry = GetCaptures();
   const std::lock_guard lock(registry.mutex);
   registry.members.push_back({stream, std::make_shared<Capture>(pool)});
   any_capturing = true;
@@ -58,7 +58,7 @@ absl::StatusOr<CapturePtr> BeginCapture(Stream stream, PoolId pool) {
 }
 
 void JoinCapture(const CapturePtr& capture, Stream stream) {
-  Registry& registry = GetRegistry();
+  Captures& registry = GetCaptures();
   const std::lock_guard lock(registry.mutex);
   std::vector<Member>& members = registry.members;
   if (std::ranges::count(members, capture, &Member::capture) > 0 &&
@@ -68,7 +68,7 @@ void JoinCapture(const CapturePtr& capture, Stream stream) {
 }
 
 void EndCapture(const CapturePtr& capture) {
-  Registry& registry = GetRegistry();
+  Captures& registry = GetCaptures();
   const std::lock_guard lock(registry.mutex);
   std::erase_if(registry.members, [&](const Member& member) { return member.capture == capture; });
   any_capturing = !registry.members.empty();
@@ -81,7 +81,7 @@ CapturePtr CaptureOf(Stream stream) {
 }
 
 void KeepForReplay(Capture& capture, BufferPtr buffer) {
-  const std::lock_guard lock(GetRegistry().mutex);
+  const std::lock_guard lock(GetCaptures().mutex);
   capture.kept.push_back(std::move(buffer));
 }
 

@@ -12,17 +12,17 @@ namespace {
 std::atomic<bool> engine_forbidden_after_fork = false;
 std::atomic<bool> in_bad_fork = false;
 
-struct Registry {
+struct Mutexes {
   std::mutex mutex;
   std::vector<std::mutex*> members;
 };
 
-Registry& GetRegistry();
+Mutexes& GetMutexes();
 
 // Waits for one mutex at a time while holding no other, so the order in which threads nest them does not matter.
 // Returns with the registry and all its members locked.
 void LockAll() {
-  Registry& registry = GetRegistry();
+  Mutexes& registry = GetMutexes();
   registry.mutex.lock();
   std::vector<std::mutex*>& members = registry.members;
   while (!members.empty()) {
@@ -35,7 +35,7 @@ void LockAll() {
 }
 
 void UnlockAll() {
-  Registry& registry = GetRegistry();
+  Mutexes& registry = GetMutexes();
   for (std::mutex* mutex : registry.members) mutex->unlock();
   registry.mutex.unlock();
 }
@@ -45,9 +45,9 @@ void EnterChild() {
   UnlockAll();
 }
 
-Registry& GetRegistry() {
-  static Registry* const registry = [] {
-    auto* created = new Registry;
+Mutexes& GetMutexes() {
+  static Mutexes* const registry = [] {
+    auto* created = new Mutexes;
     pthread_atfork(LockAll, UnlockAll, EnterChild);
     return created;
   }();
@@ -57,19 +57,19 @@ Registry& GetRegistry() {
 }  // namespace
 
 ForkSafeMutex::ForkSafeMutex() {
-  Registry& registry = GetRegistry();
+  Mutexes& registry = GetMutexes();
   const std::lock_guard lock(registry.mutex);
   registry.members.push_back(this);
 }
 
 ForkSafeMutex::~ForkSafeMutex() {
-  Registry& registry = GetRegistry();
+  Mutexes& registry = GetMutexes();
   const std::lock_guard lock(registry.mutex);
   std::erase(registry.members, this);
 }
 
 void ForbidEngineAfterFork() {
-  GetRegistry();
+  GetMutexes();
   engine_forbidden_after_fork = true;
 }
 

@@ -22,13 +22,13 @@ struct DeviceStreams {
   int64_t next_adopted_id = kFirstAdoptedId;
 };
 
-struct Registry {
+struct Streams {
   ForkSafeMutex mutex;
   std::array<DeviceStreams, kMaxDevices> devices;
 };
 
-Registry& GetRegistry() {
-  static auto* const registry = new Registry;
+Streams& GetStreams() {
+  static auto* const registry = new Streams;
   return *registry;
 }
 
@@ -50,7 +50,7 @@ Stream SetCurrentStream(Stream stream) {
 
 absl::StatusOr<Stream> StreamFromPool(int device, int priority) {
   MYDEV_RETURN_IF_ERROR(CheckDevice(device));
-  Registry& registry = GetRegistry();
+  Streams& registry = GetStreams();
   const std::lock_guard lock(registry.mutex);
   DeviceStreams& streams = registry.devices[device];
   const bool urgent = priority < 0;
@@ -64,7 +64,7 @@ absl::StatusOr<Stream> StreamFromPool(int device, int priority) {
 absl::StatusOr<Stream> StreamFromId(int device, int64_t id) {
   MYDEV_RETURN_IF_ERROR(CheckDevice(device));
   if (id == 0) return DefaultStream(device);
-  Registry& registry = GetRegistry();
+  Streams& registry = GetStreams();
   const std::lock_guard lock(registry.mutex);
   const auto& known = registry.devices[device].native_by_id;
   const auto found = known.find(id);
@@ -76,7 +76,7 @@ absl::StatusOr<Stream> StreamFromId(int device, int64_t id) {
 absl::StatusOr<Stream> StreamFromNative(int device, void* native) {
   MYDEV_RETURN_IF_ERROR(CheckDevice(device));
   if (native == nullptr) return DefaultStream(device);
-  Registry& registry = GetRegistry();
+  Streams& registry = GetStreams();
   const std::lock_guard lock(registry.mutex);
   DeviceStreams& streams = registry.devices[device];
   for (const auto& [id, known] : streams.native_by_id) {

@@ -1,8 +1,10 @@
 # libmydev_sim.so: the CUDA driver API over a PTX interpreter. It needs cuda.h and the standard library, nothing else.
 find_package(Threads REQUIRED)
 
-file(GLOB_RECURSE sim_sources CONFIGURE_DEPENDS *.cc)
-add_library(mydev_sim SHARED ${sim_sources})
+add_library(mydev_sim SHARED isa/matrix.cc)
+mydev_units(mydev_sim driver 1 driver/*.cc)
+mydev_units(mydev_sim exec 1 exec/*.cc ptx/*.cc)
+mydev_units(mydev_sim isa 4 isa/*.cc EXCEPT /matrix)
 cmake_path(SET repository_root NORMALIZE "${CMAKE_CURRENT_SOURCE_DIR}/../..")
 target_include_directories(mydev_sim PUBLIC "$<BUILD_INTERFACE:${repository_root}>")
 target_compile_features(mydev_sim PUBLIC cxx_std_20)

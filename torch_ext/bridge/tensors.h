@@ -12,6 +12,12 @@
 #include "csrc/core/status.h"
 #include "csrc/core/tensor.h"
 
+namespace torch_mydev {
+
+inline bool IsPresent(const std::optional<at::Tensor>& tensor) { return tensor && tensor->defined(); }
+
+}  // namespace torch_mydev
+
 namespace torch_mydev::bridge {
 
 bool IsMydevTensor(const at::Tensor& tensor);

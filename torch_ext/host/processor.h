@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "csrc/host/kernels/processor.h"
+#include "torch_ext/bridge/tensors.h"
 
 namespace torch_mydev::host {
 
@@ -25,8 +26,6 @@ inline bool IsPlain(const at::Tensor& tensor) {
 
 inline bool IsPlainFloat(const at::Tensor& tensor) { return tensor.scalar_type() == at::kFloat && IsPlain(tensor); }
 inline bool IsContiguousFloat(const at::Tensor& tensor) { return IsPlainFloat(tensor) && tensor.is_contiguous(); }
-
-inline bool IsPresent(const std::optional<at::Tensor>& tensor) { return tensor && tensor->defined(); }
 
 // For weights and biases.
 inline bool IsAbsentOrContiguousFloat(const std::optional<at::Tensor>& tensor, at::IntArrayRef sizes) {

@@ -12,7 +12,7 @@ constexpr DTypeSet kHalves{at::kHalf, at::kBFloat16};
 class WideningKernel final : public c10::OperatorKernel {
  public:
   WideningKernel(std::string_view name, DTypeSet missing, at::ScalarType wide)
-      : facts_(internal::FindOp(name)), missing_(missing), wide_(wide) {}
+      : facts_(torch_mydev::internal::FindOp(name)), missing_(missing), wide_(wide) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, torch::jit::Stack* stack) const {
     const size_t first = stack->size() - op.schema().arguments().size();

@@ -35,13 +35,13 @@ namespace {
 using bridge::GetScalar;
 using mydev::cuda::Operand;
 
-constexpr Pointwise Activation(std::string_view function, DTypeSet dtypes = kFloats) {
+constexpr Pointwise ActivationOf(std::string_view function, DTypeSet dtypes = kFloats) {
   return {{"activation.cuh", function}, dtypes};
 }
 
 void RunThreshold(const Prepared& prepared, const at::Scalar& limit, const at::Scalar& value) {
   const at::ScalarType type = prepared.iterator().common_dtype();
-  Activation("threshold", kNonBoolReals)
+  ActivationOf("threshold", kNonBoolReals)
       .Run(prepared.iterator(), {ComputeValueOf(limit, type), ComputeValueOf(value, type)});
 }
 
@@ -57,7 +57,7 @@ void ThresholdBackward(const Prepared& prepared, const at::Tensor& /*grad*/, con
 // The CPU compares these with a limit of the tensor's own precision.
 void RunShrink(std::string_view function, const Prepared& prepared, const at::Scalar& limit) {
   const at::TensorIteratorBase& iterator = prepared.iterator();
-  Activation(function).Run(iterator, {bridge::RoundTo(GetScalar(limit), iterator.common_dtype())});
+  ActivationOf(function).Run(iterator, {bridge::RoundTo(GetScalar(limit), iterator.common_dtype())});
 }
 
 void HardShrink(const Prepared& prepared, const at::Tensor& /*self*/, const at::Scalar& limit) {
@@ -74,28 +74,28 @@ bool IsExactGelu(std::string_view approximate) {
 }
 
 void Gelu(const Prepared& prepared, const at::Tensor& /*self*/, std::string_view approximate) {
-  Activation(IsExactGelu(approximate) ? "gelu" : "gelu_tanh").Run(prepared.iterator());
+  ActivationOf(IsExactGelu(approximate) ? "gelu" : "gelu_tanh").Run(prepared.iterator());
 }
 
 void GeluBackward(const Prepared& prepared, const at::Tensor& /*grad*/, const at::Tensor& /*self*/,
                   std::string_view approximate) {
-  Activation(IsExactGelu(approximate) ? "gelu_backward" : "gelu_tanh_backward").Run(prepared.iterator());
+  ActivationOf(IsExactGelu(approximate) ? "gelu_backward" : "gelu_tanh_backward").Run(prepared.iterator());
 }
 
 void EluBackward(const Prepared& prepared, const at::Tensor& /*grad*/, const at::Scalar& alpha, const at::Scalar& scale,
                  const at::Scalar& input_scale, bool is_result, const at::Tensor& /*self_or_result*/) {
-  Activation(is_result ? "elu_backward_from_result" : "elu_backward")
+  ActivationOf(is_result ? "elu_backward_from_result" : "elu_backward")
       .Run(prepared.iterator(), {GetScalar(alpha), GetScalar(scale), GetScalar(input_scale)});
 }
 
 void LeakyReluBackward(const Prepared& prepared, const at::Tensor& /*grad*/, const at::Tensor& /*self*/,
                        const at::Scalar& slope, bool /*is_result*/) {
-  Activation("leaky_relu_backward").Run(prepared.iterator(), {GetScalar(slope)});
+  ActivationOf("leaky_relu_backward").Run(prepared.iterator(), {GetScalar(slope)});
 }
 
 void LogitBackward(const Prepared& prepared, const at::Tensor& /*grad*/, const at::Tensor& /*self*/,
                    std::optional<double> margin) {
-  Activation("logit_backward").Run(prepared.iterator(), {margin.value_or(-1.0)});
+  ActivationOf("logit_backward").Run(prepared.iterator(), {margin.value_or(-1.0)});
 }
 
 // The iterator of meta() has borrowed two halves that no longer exist.
@@ -104,7 +104,7 @@ void Glu(const Prepared& prepared, const at::Tensor& self, int64_t dim) {
   const mydev::Tensor input = In(self);
   const int split = static_cast<int>(c10::maybe_wrap_dim(dim, self.dim()));
   const int64_t half = input.size(split) / 2;
-  Check(mydev::cuda::Map(Activation("glu").function, input.dtype(), Out(prepared.output()),
+  Check(mydev::cuda::Map(ActivationOf("glu").function, input.dtype(), Out(prepared.output()),
                          {input.Narrow(split, 0, half), input.Narrow(split, half, half)}, OpStream()));
 }
 
@@ -113,7 +113,7 @@ std::tuple<at::Tensor&, at::Tensor&> LogSigmoidOut(const at::Tensor& self, at::T
   PrepareOut(out, self.sizes(), self.scalar_type());
   // log_sigmoid.out passes an empty buffer.
   buffer.resize_(self.sizes());
-  Check(mydev::cuda::Map(Activation("log_sigmoid").function, DTypeOf(self.scalar_type()), Out(out),
+  Check(mydev::cuda::Map(ActivationOf("log_sigmoid").function, DTypeOf(self.scalar_type()), Out(out),
                          {In(self), Operand::Result(Out(buffer))}, OpStream()));
   return {out, buffer};
 }
@@ -126,14 +126,14 @@ std::tuple<at::Tensor, at::Tensor> LogSigmoid(const at::Tensor& self) {
 
 at::Tensor& LogSigmoidBackward(const at::Tensor& grad, const at::Tensor& self, const at::Tensor& /*buffer*/,
                                at::Tensor& out) {
-  Activation("log_sigmoid_backward").Run(at::TensorIterator::borrowing_binary_op(out, grad, self));
+  ActivationOf("log_sigmoid_backward").Run(at::TensorIterator::borrowing_binary_op(out, grad, self));
   return out;
 }
 
 template <class Meta>
 void AddActivation(OpTable& table, const char* name, DTypeSet dtypes = kFloats) {
   AddPointwise<Meta>(table, name, std::string_view(name).ends_with("_backward") ? "grad_input" : "out",
-                     Activation(name, dtypes));
+                     ActivationOf(name, dtypes));
 }
 
 }  // namespace
@@ -169,15 +169,15 @@ MYDEV_CUDA_OPS(table) {
   table.Add("log_sigmoid_forward.output", &LogSigmoidOut);
   AddFromOut(table, "log_sigmoid_backward", "grad_input", &LogSigmoidBackward);
 
-  SetStub(glu_backward_stub, Activation("glu_backward"));
-  SetStub(glu_jvp_stub, Activation("glu_jvp"));
-  SetStub(hardswish_stub, Activation("hardswish"));
-  SetStub(hardswish_backward_stub, Activation("hardswish_backward"));
-  SetStub(hardtanh_backward_stub, Activation("hardtanh_backward"));
-  SetStub(logit_stub, Activation("logit"));
-  SetStub(mish_backward_stub, Activation("mish_backward"));
-  SetStub(prelu_stub, Activation("leaky_relu"));
-  SetStub(prelu_backward_stub, Activation("prelu_backward"));
+  SetStub(glu_backward_stub, ActivationOf("glu_backward"));
+  SetStub(glu_jvp_stub, ActivationOf("glu_jvp"));
+  SetStub(hardswish_stub, ActivationOf("hardswish"));
+  SetStub(hardswish_backward_stub, ActivationOf("hardswish_backward"));
+  SetStub(hardtanh_backward_stub, ActivationOf("hardtanh_backward"));
+  SetStub(logit_stub, ActivationOf("logit"));
+  SetStub(mish_backward_stub, ActivationOf("mish_backward"));
+  SetStub(prelu_stub, ActivationOf("leaky_relu"));
+  SetStub(prelu_backward_stub, ActivationOf("prelu_backward"));
   AddPortable(table, {"relu", "relu_", "_prelu_kernel", "_prelu_kernel_backward", "mish_backward"});
   AddPortable(table, {"hardtanh", "hardtanh_", "hardtanh.out", "hardtanh_backward", "hardtanh_backward.grad_input"});
   AddPortable(table, {"hardswish", "hardswish_", "hardswish.out", "hardswish_backward"});

@@ -33,12 +33,12 @@ namespace {
 
 using mydev::cuda::Operand;
 
-constexpr std::string_view kFile = "arithmetic.cuh";
+constexpr std::string_view kArithmeticFile = "arithmetic.cuh";
 constexpr Pointwise kTrueDivide{{"math.cuh", "truediv"}, kInexact, Numbers::kExact};
 
 // A division whose integer form reports a zero divisor, as the CPU does.
 void Divide(std::string_view function, const at::TensorIteratorBase& iterator, Numbers numbers) {
-  const Pointwise op{{kFile, function, kNoVectors}, kNonBoolReals, numbers};
+  const Pointwise op{{kArithmeticFile, function, kNoVectors}, kNonBoolReals, numbers};
   if (!kIntegers.contains(iterator.common_dtype())) return op.Run(iterator);
   const at::Tensor& divisor = iterator.input(1);
   TORCH_CHECK(!divisor.is_cpu() || iterator.numel() == 0 || divisor.item().toDouble() != 0, "ZeroDivisionError");
@@ -76,7 +76,7 @@ void NextAfter(const Prepared& prepared, const at::Tensor& /*self*/, const at::T
   const std::string_view function = type == at::kHalf       ? "nextafter_in<Half>"
                                     : type == at::kBFloat16 ? "nextafter_in<BFloat16>"
                                                             : "nextafter";
-  Pointwise{{kFile, function}, kFloats}.Run(prepared.iterator());
+  Pointwise{{kArithmeticFile, function}, kFloats}.Run(prepared.iterator());
 }
 
 }  // namespace
@@ -86,7 +86,7 @@ std::optional<mydev::cuda::DeviceFunction> PowerShortcut(const at::Scalar& expon
       {1, "identity"}, {2, "square"},      {3, "cube"},           {0.5, "sqrt"},
       {-0.5, "rsqrt"}, {-1, "reciprocal"}, {-2, "inverse_square"}};
   for (const auto& [value, function] : kShortcuts) {
-    if (exponent.toComplexDouble() == value) return mydev::cuda::DeviceFunction{kFile, function};
+    if (exponent.toComplexDouble() == value) return mydev::cuda::DeviceFunction{kArithmeticFile, function};
   }
   return std::nullopt;
 }
@@ -113,23 +113,24 @@ MYDEV_CUDA_OPS(table) {
   AddStructured<structured_pow_Tensor_Scalar>(table, "pow.Tensor_Scalar", "Tensor_Scalar_out", &PowerOfTensor);
   AddStructured<structured_pow_Scalar>(table, "pow.Scalar", "Scalar_out", &PowerOfNumber);
 
-  AddPointwise<structured_addcmul>(table, "addcmul", "out", {{kFile, "addcmul"}, kNonBoolReals | kComplexes});
-  AddPointwise<structured_addcdiv>(table, "addcdiv", "out", {{kFile, "addcdiv"}, kInexact});
-  AddPointwise<structured_lerp_Scalar>(table, "lerp.Scalar", "Scalar_out", {{kFile, "lerp"}, kInexact});
-  AddPointwise<structured_lerp_Tensor>(table, "lerp.Tensor", "Tensor_out", {{kFile, "lerp"}, kInexact});
+  AddPointwise<structured_addcmul>(table, "addcmul", "out", {{kArithmeticFile, "addcmul"}, kNonBoolReals | kComplexes});
+  AddPointwise<structured_addcdiv>(table, "addcdiv", "out", {{kArithmeticFile, "addcdiv"}, kInexact});
+  AddPointwise<structured_lerp_Scalar>(table, "lerp.Scalar", "Scalar_out", {{kArithmeticFile, "lerp"}, kInexact});
+  AddPointwise<structured_lerp_Tensor>(table, "lerp.Tensor", "Tensor_out", {{kArithmeticFile, "lerp"}, kInexact});
 
   AddPointwise<structured_atan2>(table, "atan2", "out", {{"math.cuh", "atan2", kNoVectors}, kFloats});
   AddPointwise<structured_hypot>(table, "hypot", "out", {{"math.cuh", "hypot"}, kFloats});
   AddPointwise<structured_copysign_Tensor>(table, "copysign.Tensor", "out", {{"math.cuh", "copysign"}, kFloats});
-  AddPointwise<structured_heaviside>(table, "heaviside", "out", {{kFile, "heaviside"}, kReals});
-  AddPointwise<structured_gcd>(table, "gcd", "out", {{kFile, "gcd", kNoVectors}, kIntegers});
-  AddPointwise<structured_lcm>(table, "lcm", "out", {{kFile, "lcm", kNoVectors}, kIntegers});
-  AddPointwise<structured_logaddexp>(table, "logaddexp", "out", {{kFile, "logaddexp", kNoVectors}, kInexact});
-  AddPointwise<structured_logaddexp2>(table, "logaddexp2", "out", {{kFile, "logaddexp2", kNoVectors}, kFloats});
+  AddPointwise<structured_heaviside>(table, "heaviside", "out", {{kArithmeticFile, "heaviside"}, kReals});
+  AddPointwise<structured_gcd>(table, "gcd", "out", {{kArithmeticFile, "gcd", kNoVectors}, kIntegers});
+  AddPointwise<structured_lcm>(table, "lcm", "out", {{kArithmeticFile, "lcm", kNoVectors}, kIntegers});
+  AddPointwise<structured_logaddexp>(table, "logaddexp", "out", {{kArithmeticFile, "logaddexp", kNoVectors}, kInexact});
+  AddPointwise<structured_logaddexp2>(table, "logaddexp2", "out",
+                                      {{kArithmeticFile, "logaddexp2", kNoVectors}, kFloats});
   AddStructured<structured_nextafter>(table, "nextafter", "out", &NextAfter);
 
-  SetStub(add_clamp_stub, {{kFile, "add_clamped"}, kNonBoolReals});
-  SetStub(complex_stub, {{kFile, "make_complex"}, kFloats});
+  SetStub(add_clamp_stub, {{kArithmeticFile, "add_clamped"}, kNonBoolReals});
+  SetStub(complex_stub, {{kArithmeticFile, "make_complex"}, kFloats});
   SetStub(polar_stub, {{"math.cuh", "polar", kNoVectors}, kFloats});
   AddPortable(table, {"rsub.Tensor", "floor_divide", "floor_divide_.Tensor", "floor_divide.out",
                       "remainder.Scalar_Tensor", "complex.out", "polar.out", "_add_relu.Tensor", "_add_relu_.Tensor",

@@ -11,9 +11,9 @@ namespace {
 
 constexpr c10::DeviceType kDevice = c10::kPrivateUse1;
 
-using Arguments = std::span<c10::IValue>;
+using CastArguments = std::span<c10::IValue>;
 
-void CastTensors(Arguments arguments, at::ScalarType type) {
+void CastTensors(CastArguments arguments, at::ScalarType type) {
   for (c10::IValue& value : arguments) {
     if (value.isTensor()) {
       value = at::autocast::cached_cast(type, value.toTensor(), kDevice);
@@ -24,8 +24,8 @@ void CastTensors(Arguments arguments, at::ScalarType type) {
   }
 }
 
-Arguments ArgumentsOf(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
-  return Arguments(stack).last(op.schema().arguments().size());
+CastArguments ArgumentsOf(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  return CastArguments(stack).last(op.schema().arguments().size());
 }
 
 void Lower(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
@@ -48,7 +48,7 @@ void InWidest(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
 }
 
 void DefaultToFloat(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
-  const Arguments arguments = ArgumentsOf(op, stack);
+  const CastArguments arguments = ArgumentsOf(op, stack);
   c10::IValue& dtype = arguments[*op.schema().argumentIndexWithName("dtype")];
   if (dtype.isNone() && at::autocast::is_eligible(arguments[0].toTensor(), kDevice)) dtype = at::kFloat;
   op.callBoxed(stack);

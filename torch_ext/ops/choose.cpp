@@ -100,7 +100,7 @@ void ClampToNumbers(const Prepared& prepared, const at::Tensor& self, const std:
 void ClampToTensors(const Prepared& prepared, const at::Tensor& /*self*/, const std::optional<at::Tensor>& low,
                     const std::optional<at::Tensor>& /*high*/) {
   const at::TensorIteratorBase& iterator = prepared.iterator();
-  (iterator.ninputs() == 3 ? kClamp : low && low->defined() ? kMaximum : kMinimum).Run(iterator);
+  (iterator.ninputs() == 3 ? kClamp : IsPresent(low) ? kMaximum : kMinimum).Run(iterator);
 }
 
 }  // namespace

@@ -26,7 +26,6 @@ namespace {
 using mydev::cuda::Operand;
 
 constexpr DTypeSet kEquatable = kNumbers | kWideUnsigned | kFloat8s;
-constexpr DTypeSet kOrdered = kReals | kWideUnsigned;
 constexpr DTypeSet kBits = kBools | kIntegers | kWideUnsigned;
 // Searching this many values takes about as long as sorting them.
 constexpr int64_t kMostUnsortedValues = 64;

@@ -13,7 +13,8 @@ namespace {
 using at::IntArrayRef;
 using at::Tensor;
 
-mydev::cuda::ConvolutionOptions Options(IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation, int64_t groups) {
+mydev::cuda::ConvolutionOptions OptionsOf(IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation,
+                                          int64_t groups) {
   return {stride, padding, dilation, groups, AllowsTf32()};
 }
 
@@ -53,10 +54,11 @@ at::DimVector OutputSizes(const Tensor& input, const Tensor& weight, const mydev
   return sizes;
 }
 
-Tensor Forward(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias, IntArrayRef stride,
-               IntArrayRef padding, IntArrayRef dilation, bool transposed, IntArrayRef output_padding, int64_t groups) {
+Tensor Convolve(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias, IntArrayRef stride,
+                IntArrayRef padding, IntArrayRef dilation, bool transposed, IntArrayRef output_padding,
+                int64_t groups) {
   CheckOperands(input, weight, bias, std::ssize(stride));
-  const auto options = Options(stride, padding, dilation, groups);
+  const auto options = OptionsOf(stride, padding, dilation, groups);
   Tensor out = NewTensor(OutputSizes(input, weight, options, transposed, output_padding), input.scalar_type(),
                          ResultFormat(input, weight));
   const auto convolve = transposed ? mydev::cuda::ConvolutionInputGradient : mydev::cuda::Convolution;
@@ -65,12 +67,12 @@ Tensor Forward(const Tensor& input, const Tensor& weight, const std::optional<Te
 }
 
 // For a transposed convolution, the input and the output change places.
-std::tuple<Tensor, Tensor, Tensor> Backward(const Tensor& grad_output, const Tensor& input, const Tensor& weight,
-                                            IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation,
-                                            bool transposed, IntArrayRef output_padding, int64_t groups,
-                                            std::array<bool, 3> wanted) {
+std::tuple<Tensor, Tensor, Tensor> ConvolveBackward(const Tensor& grad_output, const Tensor& input,
+                                                    const Tensor& weight, IntArrayRef stride, IntArrayRef padding,
+                                                    IntArrayRef dilation, bool transposed, IntArrayRef output_padding,
+                                                    int64_t groups, std::array<bool, 3> wanted) {
   CheckOperands(input, weight, std::nullopt, std::ssize(stride));
-  const auto options = Options(stride, padding, dilation, groups);
+  const auto options = OptionsOf(stride, padding, dilation, groups);
   const at::DimVector output_sizes = OutputSizes(input, weight, options, transposed, output_padding);
   TORCH_CHECK(grad_output.sizes() == IntArrayRef(output_sizes) && grad_output.dtype() == input.dtype(),
               "expected grad_output of size ", output_sizes, " and type ", input.dtype(), ", but got ",
@@ -98,8 +100,8 @@ std::tuple<Tensor, Tensor, Tensor> Backward(const Tensor& grad_output, const Ten
 }  // namespace
 
 MYDEV_CUDA_OPS(table) {
-  table.Add("convolution_overrideable", &Forward);
-  table.Add("convolution_backward_overrideable", &Backward);
+  table.Add("convolution_overrideable", &Convolve);
+  table.Add("convolution_backward_overrideable", &ConvolveBackward);
 }
 
 }  // namespace torch_mydev

@@ -16,7 +16,7 @@ namespace cuda = mydev::cuda;
 using cuda::Operand;
 using mydev::DType;
 
-constexpr std::string_view kFile = "counting.cuh";
+constexpr std::string_view kCountingFile = "counting.cuh";
 
 std::pair<at::Scalar, at::Scalar> RangeOf(const at::Tensor& self) {
   const auto [min, max] = self.aminmax();
@@ -32,14 +32,14 @@ at::Tensor Bincount(const at::Tensor& self, const std::optional<at::Tensor>& wei
   TORCH_CHECK(max.toLong() < std::numeric_limits<int64_t>::max(), "maximum value of input overflowed, it should be < ",
               std::numeric_limits<int64_t>::max(), " but got ", max.toLong());
   const int64_t bins = std::max(max.toLong() + 1, min_length);
-  if (weights && weights->defined()) {
+  if (IsPresent(weights)) {
     TORCH_CHECK(weights->sizes() == self.sizes(), "weights should be 1-d and have the same length as input");
     const at::ScalarType type = weights->scalar_type() == at::kFloat ? at::kFloat : at::kDouble;
     return NewTensor({bins}, type).zero_().index_add_(0, self.to(at::kLong), weights->to(type));
   }
   at::Tensor counts = NewTensor({bins}, at::kLong).zero_();
   const mydev::Tensor input = In(self);
-  Check(cuda::ForEach({kFile, "count_in_bin"}, DType::kInt64, input.sizes(),
+  Check(cuda::ForEach({kCountingFile, "count_in_bin"}, DType::kInt64, input.sizes(),
                       {input, Operand::Address(Out(counts).Select(0, 0))}, OpStream()));
   return counts;
 }
@@ -59,7 +59,8 @@ void CountInRange(const at::Tensor& self, Number low, Number high, const at::Ten
   TORCH_CHECK(low < high, "torch.histc: max must be larger than min");
   const mydev::Tensor input = In(self);
   Check(cuda::ForEach(
-      {kFile, "count_in_range"}, std::is_integral_v<Number> ? DType::kInt64 : ComputeType(input.dtype()), input.sizes(),
+      {kCountingFile, "count_in_range"}, std::is_integral_v<Number> ? DType::kInt64 : ComputeType(input.dtype()),
+      input.sizes(),
       {input, low, high, Operand::Exact(counts.numel(), DType::kInt64), Operand::Address(Out(counts).Select(0, 0))},
       OpStream()));
 }
@@ -89,7 +90,7 @@ at::Tensor RepeatInterleave(const at::Tensor& repeats, std::optional<int64_t> ou
   const at::Tensor ends = repeats.cumsum(0);
   const at::Tensor total = ends.select(0, -1);
   Check(cuda::ForEach(
-      {kFile, "check_repeat", /*vectorize=*/false}, DType::kInt64, {repeats.numel()},
+      {kCountingFile, "check_repeat", /*vectorize=*/false}, DType::kInt64, {repeats.numel()},
       {In(repeats), In(total), output_size.value_or(-1),
        InvalidArgumentSink("repeats can not be negative, but one is $0"),
        InvalidArgumentSink(

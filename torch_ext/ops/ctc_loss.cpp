@@ -16,7 +16,7 @@ namespace cuda = mydev::cuda;
 using cuda::Operand;
 using mydev::device::CtcSample;
 
-constexpr std::string_view kFile = "ctc_loss.cuh";
+constexpr std::string_view kCtcLossFile = "ctc_loss.cuh";
 
 // The checked arguments, on the device.
 class Ctc {
@@ -51,7 +51,7 @@ class Ctc {
   at::Tensor Paths(const at::Tensor& losses) const {
     at::Tensor paths = NewTensor({params_.batch, params_.frames, params_.states}, log_probs_.scalar_type());
     paths.fill_(-std::numeric_limits<double>::infinity());
-    const cuda::Kernel kernel = Check(cuda::GetKernel(kFile, "ctc_paths", DTypeOf(paths.scalar_type())));
+    const cuda::Kernel kernel = Check(cuda::GetKernel(kCtcLossFile, "ctc_paths", DTypeOf(paths.scalar_type())));
     const int64_t threads = std::min<int64_t>(mydev::device::kCtcThreads, mydev::RoundUp(params_.states, 32));
     Check(kernel.Launch(OpStream(), {{params_.batch}, {threads}}, params_, paths.data_ptr(),
                         losses.defined() ? losses.data_ptr() : nullptr));
@@ -67,7 +67,7 @@ class Ctc {
     };
     const auto by_sample = [&](const at::Tensor& values) { return In(values.expand(params_.batch).unsqueeze(1)); };
     at::Tensor out = NewTensor(log_probs_.sizes(), log_probs_.scalar_type());
-    Check(cuda::Map({kFile, "ctc_grad"}, DTypeOf(out.scalar_type()), Out(out),
+    Check(cuda::Map({kCtcLossFile, "ctc_grad"}, DTypeOf(out.scalar_type()), Out(out),
                     {In(log_probs_), by_sample(grad), by_sample(losses), by_frame(forward), by_frame(backward),
                      Operand::Offset({1, 0, 0}), Operand::Offset({0, 1, 0}), Operand::Offset({0, 0, 1}),
                      Operand::Struct("CtcParams", params_)},

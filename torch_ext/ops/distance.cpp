@@ -17,7 +17,7 @@ namespace {
 
 namespace cuda = mydev::cuda;
 
-constexpr std::string_view kFile = "distance.cuh";
+constexpr std::string_view kDistanceFile = "distance.cuh";
 
 // [batch..., row of x1, row of x2, column]
 at::DimVector PairSizes(const at::Tensor& x1, const at::Tensor& x2, double p) {
@@ -50,11 +50,11 @@ at::Tensor DistancesBackward(const at::Tensor& grad, const at::Tensor& x1, const
   at::Tensor out = NewTensor(ResultSizes(firsts, others, /*keepdim=*/false), x1.scalar_type());
   const mydev::DType compute = ComputeType(DTypeOf(x1.scalar_type()));
   const mydev::device::NormParams params{p, /*take_root=*/true};
-  Check(
-      cuda::Reduce({kFile, cuda::Instantiate("DistanceGradOp", compute), ElementSize(compute), cuda::ParamsOf(params)},
-                   {In(firsts, kFloats), In(x2.unsqueeze(-3)), In(grad.unsqueeze(-1).expand(sizes)),
-                    In(distances.unsqueeze(-1).expand(sizes))},
-                   others, {Out(out)}, OpStream()));
+  Check(cuda::Reduce(
+      {kDistanceFile, cuda::Instantiate("DistanceGradOp", compute), ElementSize(compute), cuda::ParamsOf(params)},
+      {In(firsts, kFloats), In(x2.unsqueeze(-3)), In(grad.unsqueeze(-1).expand(sizes)),
+       In(distances.unsqueeze(-1).expand(sizes))},
+      others, {Out(out)}, OpStream()));
   return out;
 }
 
@@ -93,7 +93,7 @@ void Renorm(const Prepared& prepared, const at::Tensor& self, const at::Scalar& 
               norms.add(kSlack).reciprocal_().mul_(max_norm).masked_fill_(norms.gt(max_norm).logical_not_(), 1));
 }
 
-void Cross(const Prepared& prepared, const at::Tensor& self, const at::Tensor& other, int64_t given_dim) {
+void CrossProduct(const Prepared& prepared, const at::Tensor& self, const at::Tensor& other, int64_t given_dim) {
   const at::Tensor& out = prepared.output();
   TORCH_CHECK(other.scalar_type() == self.scalar_type(), "Found dtype ", other.scalar_type(), " but expected ",
               self.scalar_type());
@@ -106,7 +106,7 @@ void Cross(const Prepared& prepared, const at::Tensor& self, const at::Tensor& o
   for (int i = 0; i < 3; ++i) {
     const int j = (i + 1) % 3;
     const int k = (i + 2) % 3;
-    Check(cuda::Map({kFile, "difference_of_products"}, a.dtype(), Out(out).Select(dim, i),
+    Check(cuda::Map({kDistanceFile, "difference_of_products"}, a.dtype(), Out(out).Select(dim, i),
                     {a.Select(dim, j), b.Select(dim, k), a.Select(dim, k), b.Select(dim, j)}, OpStream()));
   }
 }
@@ -119,7 +119,7 @@ MYDEV_CUDA_OPS(table) {
   table.Add("_pdist_forward", &PairDistances);
   table.Add("_pdist_backward", &PairDistancesBackward);
   AddStructured<at::meta::structured_renorm>(table, "renorm", "out", &Renorm);
-  AddStructured<at::meta::structured_linalg_cross>(table, "linalg_cross", "out", &Cross);
+  AddStructured<at::meta::structured_linalg_cross>(table, "linalg_cross", "out", &CrossProduct);
 }
 
 }  // namespace torch_mydev

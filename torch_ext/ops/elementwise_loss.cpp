@@ -22,7 +22,7 @@ at::Tensor Weighted(std::string_view function, const at::Tensor& self, std::init
   config.resize_outputs(false).add_owned_output(result.squeeze()).add_owned_const_input(self.squeeze());
   for (const at::Tensor& other : others) config.add_owned_const_input(other.squeeze());
   Loss(function).Run(config.build(), extra);
-  return weight && weight->defined() ? result.mul_(*weight) : result;
+  return IsPresent(weight) ? result.mul_(*weight) : result;
 }
 
 at::Tensor BinaryCrossEntropy(const at::Tensor& self, const at::Tensor& target, const std::optional<at::Tensor>& weight,

@@ -60,8 +60,6 @@ at::Tensor& Renormalize(at::Tensor& weight, const at::Tensor& indices, double ma
   return weight.index_put_(chosen, rows.mul_(scales.to(at::toOpMathType(weight.scalar_type()))));
 }
 
-bool IsGiven(const std::optional<at::Tensor>& tensor) { return tensor && tensor->defined(); }
-
 void CheckBags(const at::Tensor& weight, const at::Tensor& indices, const at::Tensor& offsets, int64_t mode,
                const std::optional<at::Tensor>& scales) {
   TORCH_CHECK(indices.dim() == 1, "input has to be a 1D Tensor, but got Tensor of dimension ", indices.dim());
@@ -70,7 +68,7 @@ void CheckBags(const at::Tensor& weight, const at::Tensor& indices, const at::Te
   TORCH_CHECK(mode >= 0 && mode <= 2, "embedding_bag: mode has to be 0 (sum), 1 (mean) or 2 (max), but got ", mode);
   CheckIndexType("embedding_bag", indices, "indices", 1);
   at::checkScalarTypes("embedding_bag", {weight, "weight", 1}, {at::kHalf, at::kBFloat16, at::kFloat, at::kDouble});
-  if (!IsGiven(scales)) return;
+  if (!IsPresent(scales)) return;
   TORCH_CHECK(mode == 0, "embedding_bag: per_sample_weights only supported with mode='sum'");
   TORCH_CHECK(scales->scalar_type() == weight.scalar_type() && scales->sizes() == indices.sizes(),
               "embedding_bag: expected per_sample_weights to have the dtype of weight and the shape of input");
@@ -94,7 +92,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> EmbeddingBag(
   const at::Tensor sizes = NewTensor(offsets.sizes(), index_type).zero_();
   const at::Tensor argmax = bag_mode == BagMode::kMax ? NewTensor(out.sizes(), index_type) : NewTensor({0}, index_type);
   Check(mydev::cuda::EmbeddingBag(
-      {In(weight), In(indices), In(offsets), IsGiven(scales) ? std::optional(In(scales->contiguous())) : std::nullopt,
+      {In(weight), In(indices), In(offsets), IsPresent(scales) ? std::optional(In(scales->contiguous())) : std::nullopt,
        bag_mode, padding_row, Out(out), Out(sizes), Out(argmax)},
       OpStream()));
   Check(mydev::cuda::FindBags(Out(bag_of_index), In(offsets), OpStream()));
@@ -117,7 +115,7 @@ at::Tensor EmbeddingBagBackward(const at::Tensor& grad, const at::Tensor& indice
   const at::Tensor per_row =
       bag_mode == BagMode::kMean ? grad.div(sizes.narrow(0, 0, grad.size(0)).clamp_min(1).unsqueeze(1)) : grad;
   const at::Tensor per_index = GradientOfEachIndex(per_row, bag_of_index);
-  if (IsGiven(scales)) per_index.mul_(scales->unsqueeze(1));
+  if (IsPresent(scales)) per_index.mul_(scales->unsqueeze(1));
   return EmbeddingBackward(per_index, indices, rows, padding_row, scale_by_frequency);
 }
 

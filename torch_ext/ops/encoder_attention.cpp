@@ -54,7 +54,7 @@ at::Tensor WithinSequences(const at::Tensor& nested, int64_t length) {
 // Which keys each query may see, or nothing for all. As on the CPU, any number but zero in `mask` hides a key.
 std::optional<at::Tensor> Visible(const at::Tensor& key, int64_t length, const std::optional<at::Tensor>& mask,
                                   std::optional<int64_t> mask_type) {
-  const bool has_mask = mask && mask->defined();
+  const bool has_mask = IsPresent(mask);
   TORCH_CHECK(!(key.is_nested() && has_mask), "NestedTensor with mask is not supported yet");
   if (key.is_nested()) return WithinSequences(key, length);
   if (!has_mask) return std::nullopt;

@@ -130,7 +130,7 @@ void Zero(const OpFacts& facts, torch::jit::Stack& stack) {
   call ? Map(kIdentity, {{}, {}, {0.0}}, call->lists[0], facts, stack) : RunPortable(facts, stack);
 }
 
-void Copy(const OpFacts& facts, torch::jit::Stack& stack) {
+void CopyLists(const OpFacts& facts, torch::jit::Stack& stack) {
   const std::optional<ListCall> call = Parse(ArgumentsOf(facts, stack).slice(0, 2));
   call ? Map(kIdentity, {{call->lists[1]}, {}, {}}, call->lists[0], facts, stack) : RunPortable(facts, stack);
 }
@@ -191,7 +191,7 @@ MYDEV_CUDA_OPS(table) {
   AddBoxed(table, "_foreach_pow.Scalar", &PowerOfList);
   AddBoxed(table, "_foreach_pow_.Scalar", &PowerOfList);
   AddBoxed(table, "_foreach_zero_", &Zero);
-  AddBoxed(table, "_foreach_copy_", &Copy);
+  AddBoxed(table, "_foreach_copy_", &CopyLists);
   AddBoxed(table, "_foreach_norm.Scalar", &Norm);
 }
 

@@ -139,7 +139,7 @@ at::Tensor& IndexPut(at::Tensor& self, const Indices& indices, const at::Tensor&
     if (fills && mask.defined() && mask.scalar_type() == at::kBool) return self.masked_fill_(mask, values);
   }
   for (const std::optional<at::Tensor> index : indices) {
-    if (index && index->defined()) at::assert_no_overlap(self, *index);
+    if (IsPresent(index)) at::assert_no_overlap(self, *index);
   }
   const Selection target = SelectedByBrackets(self, indices);
   const at::IntArrayRef sizes = bridge::ToIntArrayRef(target.base.sizes());

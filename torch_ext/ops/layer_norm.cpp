@@ -25,7 +25,7 @@ struct Matrix {
   }
 
   static std::optional<mydev::Tensor> View(OptionalTensor tensor, const char* name, mydev::DimSpan sizes) {
-    return tensor && tensor->defined() ? Reshaped(tensor->contiguous(), name, sizes) : std::nullopt;
+    return IsPresent(tensor) ? Reshaped(tensor->contiguous(), name, sizes) : std::nullopt;
   }
   auto Whole(OptionalTensor tensor) const { return View(tensor, "input", {rows, columns}); }
   auto Row(OptionalTensor tensor) const { return View(tensor, "weight", {1, columns}); }
@@ -39,7 +39,7 @@ struct Matrix {
 // `tensor` with the dtype of `other`, if there are both: the kernels take one type for the two.
 at::Tensor Matching(OptionalTensor tensor, OptionalTensor other) {
   at::Tensor result = OrUndefined(tensor);
-  const bool differ = result.defined() && other && other->defined() && result.dtype() != other->dtype();
+  const bool differ = result.defined() && IsPresent(other) && result.dtype() != other->dtype();
   return differ ? result.to(other->scalar_type()) : result;
 }
 
@@ -60,8 +60,9 @@ TensorTriple LayerNorm(const at::Tensor& input, at::IntArrayRef shape, OptionalT
 }
 
 // RMS norm has an undefined `mean`.
-TensorTriple Backward(const at::Tensor& grad, const at::Tensor& input, at::IntArrayRef shape, const at::Tensor& mean,
-                      const at::Tensor& rstd, OptionalTensor weight, OptionalTensor bias, std::array<bool, 3> wanted) {
+TensorTriple LayerNormBackward(const at::Tensor& grad, const at::Tensor& input, at::IntArrayRef shape,
+                               const at::Tensor& mean, const at::Tensor& rstd, OptionalTensor weight,
+                               OptionalTensor bias, std::array<bool, 3> wanted) {
   const Matrix matrix(input, shape, weight, bias);
   CheckGradient(grad, input);
   const at::ScalarType type = at::native::first_type(OrUndefined(weight), OrUndefined(bias), input);
@@ -86,7 +87,7 @@ TensorPair RmsNorm(const at::Tensor& input, at::IntArrayRef shape, OptionalTenso
 TensorPair RmsNormBackward(const at::Tensor& grad, const at::Tensor& input, at::IntArrayRef shape,
                            const at::Tensor& rstd, OptionalTensor weight, std::array<bool, 2> wanted) {
   const auto [grad_input, grad_weight, grad_bias] =
-      Backward(grad, input, shape, {}, rstd, weight, {}, {wanted[0], wanted[1], false});
+      LayerNormBackward(grad, input, shape, {}, rstd, weight, {}, {wanted[0], wanted[1], false});
   return {grad_input, grad_weight};
 }
 
@@ -94,7 +95,7 @@ TensorPair RmsNormBackward(const at::Tensor& grad, const at::Tensor& input, at::
 
 MYDEV_CUDA_OPS(table) {
   table.Add("native_layer_norm", &LayerNorm);
-  table.Add("native_layer_norm_backward", &Backward);
+  table.Add("native_layer_norm_backward", &LayerNormBackward);
   table.Add("_fused_rms_norm", &RmsNorm);
   table.Add("_fused_rms_norm_backward", &RmsNormBackward);
 }

@@ -50,7 +50,7 @@ at::Tensor Excess(const at::Tensor& scores, const at::Tensor& labels, const at::
 }
 
 at::Tensor Weighted(const at::Tensor& terms, const at::Tensor& labels, OptionalTensor weight) {
-  return weight && weight->defined() ? terms.mul_(weight->reshape({-1, 1}).gather(0, labels)) : terms;
+  return IsPresent(weight) ? terms.mul_(weight->reshape({-1, 1}).gather(0, labels)) : terms;
 }
 
 at::Tensor MultiMargin(const at::Tensor& self, const at::Tensor& target, const at::Scalar& p, const at::Scalar& margin,

@@ -23,9 +23,9 @@ constexpr std::string_view kPortable =
     "_softmax_backward_data _transformer_encoder_layer_fwd";
 
 // The normalised dimensions are regular, so the buffer is a matrix with one row for each of their blocks.
-std::tuple<at::Tensor, at::Tensor, at::Tensor> LayerNorm(const at::Tensor& input, at::IntArrayRef shape,
-                                                         const std::optional<at::Tensor>& weight,
-                                                         const std::optional<at::Tensor>& bias, double epsilon) {
+std::tuple<at::Tensor, at::Tensor, at::Tensor> NestedLayerNorm(const at::Tensor& input, at::IntArrayRef shape,
+                                                               const std::optional<at::Tensor>& weight,
+                                                               const std::optional<at::Tensor>& bias, double epsilon) {
   const at::Tensor packed = input.contiguous();
   const at::native::NestedTensorImpl* impl = at::native::get_nested_tensor_impl(packed);
   const int64_t first = input.dim() - std::ssize(shape);
@@ -71,7 +71,7 @@ MYDEV_COMMON_OPS(table) {
   AddPortable(table, {"_nested_view_from_buffer", "_nested_compute_contiguous_strides_offsets", "_nested_from_padded",
                       "_nested_tensor_from_mask", "_nested_tensor_from_mask_left_aligned"});
   LayoutTable nested(c10::DispatchKey::NestedTensor);
-  nested.Add("native_layer_norm", &LayerNorm);
+  nested.Add("native_layer_norm", &NestedLayerNorm);
   AddEncoderAttention(nested);
   nested.AddRemaining(kPortable);
 }

@@ -19,7 +19,7 @@ cuda::NllTarget TargetOf(const at::Tensor& self, const at::Tensor& target, Optio
   RequireDType(self.scalar_type(), kFloats);
   TORCH_CHECK(target.scalar_type() == at::kLong || target.scalar_type() == at::kByte,
               "expected target dtype to be Long or Byte, but got ", target.scalar_type());
-  const bool weighted = weight && weight->defined();
+  const bool weighted = IsPresent(weight);
   TORCH_CHECK(!weighted || weight->scalar_type() == self.scalar_type(), "expected scalar type ", self.scalar_type(),
               " but found ", weight->scalar_type());
   return {In(self.dim() == 1 ? target.reshape({}) : target),

@@ -38,7 +38,7 @@ inline std::optional<mydev::Tensor> Reshaped(OptionalTensor tensor, const char* 
 
 // The same for one that must be there.
 inline mydev::Tensor Required(OptionalTensor tensor, const char* name, mydev::DimSpan sizes) {
-  TORCH_CHECK(tensor && tensor->defined(), mydev::CurrentOpName(), "(): '", name, "' must be given in this mode.");
+  TORCH_CHECK(IsPresent(tensor), mydev::CurrentOpName(), "(): '", name, "' must be given in this mode.");
   return *Reshaped(tensor, name, sizes);
 }
 

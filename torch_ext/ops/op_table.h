@@ -89,13 +89,13 @@ bool DeclareTablePart(TablePart part, void (*add)(OpTable&));
 }  // namespace internal
 }  // namespace torch_mydev
 
-#define MYDEV_INTERNAL_OPS(part, table)                                                                   \
-  static void AddOps##part(::torch_mydev::OpTable& table);                                                \
-  static const bool part##Declared =                                                                      \
-      ::torch_mydev::internal::DeclareTablePart(::torch_mydev::internal::TablePart::part, &AddOps##part); \
-  void AddOps##part(::torch_mydev::OpTable& table)
+#define MYDEV_INTERNAL_OPS(part, table, add)                                                     \
+  static void add(::torch_mydev::OpTable& table);                                                \
+  static const bool C10_CONCATENATE(add, Declared) =                                             \
+      ::torch_mydev::internal::DeclareTablePart(::torch_mydev::internal::TablePart::part, &add); \
+  void add(::torch_mydev::OpTable& table)
 
-#define MYDEV_CUDA_OPS(table) MYDEV_INTERNAL_OPS(kCuda, table)
-#define MYDEV_HOST_OPS(table) MYDEV_INTERNAL_OPS(kHost, table)
+#define MYDEV_CUDA_OPS(table) MYDEV_INTERNAL_OPS(kCuda, table, C10_ANONYMOUS_VARIABLE(AddOps))
+#define MYDEV_HOST_OPS(table) MYDEV_INTERNAL_OPS(kHost, table, C10_ANONYMOUS_VARIABLE(AddOps))
 // For kernels that are made of other ops and so serve both engines.
-#define MYDEV_COMMON_OPS(table) MYDEV_INTERNAL_OPS(kBoth, table)
+#define MYDEV_COMMON_OPS(table) MYDEV_INTERNAL_OPS(kBoth, table, C10_ANONYMOUS_VARIABLE(AddOps))

@@ -53,7 +53,9 @@ inline constexpr DTypeSet kWideUnsigned{at::kUInt16, at::kUInt32, at::kUInt64};
 inline constexpr DTypeSet kFloats{at::kHalf, at::kBFloat16, at::kFloat, at::kDouble};
 inline constexpr DTypeSet kFloat8s{at::kFloat8_e4m3fn, at::kFloat8_e5m2, at::kFloat8_e4m3fnuz, at::kFloat8_e5m2fnuz};
 inline constexpr DTypeSet kComplexes{at::kComplexHalf, at::kComplexFloat, at::kComplexDouble};
+inline constexpr DTypeSet kInexact = kFloats | kComplexes;
 inline constexpr DTypeSet kReals = kBools | kIntegers | kFloats;
+inline constexpr DTypeSet kOrdered = kReals | kWideUnsigned;
 inline constexpr DTypeSet kNumbers = kReals | kComplexes;
 
 // Throws Unsupported for other dtypes. The CPU then computes the op, or refuses it in PyTorch's own words.

@@ -12,7 +12,6 @@
 namespace torch_mydev {
 
 inline constexpr DTypeSet kNonBoolReals = kIntegers | kFloats;
-inline constexpr DTypeSet kInexact = kFloats | kComplexes;
 // For DeviceFunction::vectorize.
 inline constexpr bool kNoVectors = false;
 

@@ -18,7 +18,7 @@ using mydev::DType;
 using mydev::cuda::Operand;
 using Generator = std::optional<at::Generator>;
 
-constexpr std::string_view kFile = "random.cuh";
+constexpr std::string_view kRandomFile = "random.cuh";
 constexpr int kBlockBytes = 16;
 constexpr int kBlockDraws = 4;
 
@@ -39,7 +39,7 @@ void Fill(std::string_view distribution, const at::Tensor& out, DType dtype, myd
   const at::Tensor dense = out.is_non_overlapping_and_dense() ? out : NewTensor(out.sizes(), out.scalar_type());
   const int width = kBlockBytes / mydev::ElementSize(dtype);
   const std::string function = mydev::Cat("fill_random<", distribution, ">");
-  Check(mydev::cuda::ForEach({kFile, function}, dtype, {mydev::CeilDiv(out.numel(), width)},
+  Check(mydev::cuda::ForEach({kRandomFile, function}, dtype, {mydev::CeilDiv(out.numel(), width)},
                              {Operand::Offset({1}), GroupsOf(dense, width), Operand::Exact(out.numel(), DType::kInt64),
                               ReserveBlock(generator), a, b},
                              OpStream()));
@@ -109,7 +109,7 @@ std::tuple<at::Tensor, at::Tensor> Dropout(const at::Tensor& input, double proba
   const at::Tensor dense = input.is_non_overlapping_and_dense() ? input.resolve_neg() : input.clone();
   at::Tensor out = NewTensor(dense.sizes(), dense.strides(), dense.scalar_type());
   at::Tensor mask = NewTensor(dense.sizes(), dense.strides(), at::kBool);
-  Check(mydev::cuda::ForEach({kFile, "dropout"}, DTypeOf(input.scalar_type()),
+  Check(mydev::cuda::ForEach({kRandomFile, "dropout"}, DTypeOf(input.scalar_type()),
                              {mydev::CeilDiv(out.numel(), kBlockDraws)},
                              {Operand::Offset({1}), GroupsOf(out, kBlockDraws), GroupsOf(dense, kBlockDraws),
                               GroupsOf(mask, kBlockDraws), Operand::Exact(out.numel(), DType::kInt64), ReserveBlock({}),
@@ -123,7 +123,7 @@ at::Tensor DropoutBackward(const at::Tensor& grad, const at::Tensor& mask, doubl
     return grad.mul(mask).mul(scale);
   }
   at::Tensor out = at::empty_like(grad);
-  Check(mydev::cuda::Map({kFile, "dropout_backward"}, DTypeOf(grad.scalar_type()), Out(out),
+  Check(mydev::cuda::Map({kRandomFile, "dropout_backward"}, DTypeOf(grad.scalar_type()), Out(out),
                          {In(grad), Operand::Exact(In(mask)), scale}, OpStream()));
   return out;
 }

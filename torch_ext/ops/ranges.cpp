@@ -17,7 +17,7 @@ namespace {
 using mydev::DType;
 using mydev::cuda::Operand;
 
-constexpr std::string_view kFile = "ranges.cuh";
+constexpr std::string_view kRangesFile = "ranges.cuh";
 
 Operand Count(int64_t value) { return Operand::Exact(value, DType::kInt64); }
 Operand PositionIn(const mydev::Tensor& tensor) { return Operand::Offset(mydev::ContiguousStrides(tensor.sizes())); }
@@ -33,7 +33,7 @@ Operand DiagonalIn(const mydev::Tensor& tensor) {
 void FillRange(const at::Tensor& result, const at::Scalar& start, const at::Scalar& step) {
   RequireDType(result.scalar_type(), kNonBoolReals);
   const mydev::Tensor out = Out(result);
-  Check(mydev::cuda::Map({kFile, "arange"}, result.is_floating_point() ? DType::kFloat64 : DType::kInt64, out,
+  Check(mydev::cuda::Map({kRangesFile, "arange"}, result.is_floating_point() ? DType::kFloat64 : DType::kInt64, out,
                          {PositionIn(out), bridge::GetScalar(start), bridge::GetScalar(step)}, OpStream()));
 }
 
@@ -58,7 +58,7 @@ void FillSpaced(const at::Tensor& result, const at::Scalar& start, const at::Sca
   const mydev::Tensor out = Out(result);
   std::vector<Operand> operands{PositionIn(out), ElementOf(start, type), ElementOf(end, type), Count(out.numel())};
   if (base) operands.emplace_back(*base);
-  Check(mydev::cuda::Map({kFile, base ? "logspace" : "linspace", kNoVectors},
+  Check(mydev::cuda::Map({kRangesFile, base ? "logspace" : "linspace", kNoVectors},
                          result.is_complex() ? DType::kComplex128 : DType::kFloat64, out, operands, OpStream()));
 }
 
@@ -82,8 +82,8 @@ auto KeepTriangle(std::string_view function) {
   return [function](const Prepared& prepared, const at::Tensor& self, int64_t diagonal) {
     at::assert_no_partial_overlap(prepared.output(), self);
     const mydev::Tensor out = Out(prepared.output()).AsBits();
-    Check(mydev::cuda::Map({kFile, function}, out.dtype(), out, {In(self).AsBits(), DiagonalIn(out), Count(diagonal)},
-                           OpStream()));
+    Check(mydev::cuda::Map({kRangesFile, function}, out.dtype(), out,
+                           {In(self).AsBits(), DiagonalIn(out), Count(diagonal)}, OpStream()));
   };
 }
 
@@ -99,7 +99,7 @@ auto TriangleIndices(bool upper) {
     at::Tensor result = NewTensor({2, triangle.elements_above(rows)}, type);
     const mydev::Tensor out = Out(result);
     Check(mydev::cuda::Map(
-        {kFile, "triangle_position", kNoVectors}, out.dtype(), out.Select(0, 0),
+        {kRangesFile, "triangle_position", kNoVectors}, out.dtype(), out.Select(0, 0),
         {Operand::Offset({1}), Operand::Struct("Triangle", triangle), Operand::Result(out.Select(0, 1))}, OpStream()));
     return result;
   };

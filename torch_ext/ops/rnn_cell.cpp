@@ -15,8 +15,6 @@ constexpr int kLstmGates = 4;
 constexpr int kGruGates = 3;
 constexpr int kGruSaved = 5;
 
-bool IsGiven(const Optional& tensor) { return tensor && tensor->defined(); }
-
 // One step, whose states are [batch, width].
 class Step {
  public:
@@ -32,7 +30,7 @@ class Step {
 
   // Zero if it is absent.
   Operand State(const char* name, const Optional& state) const {
-    return IsGiven(state) ? Operand(Checked(name, *state, {batch_, width_})) : Operand(0.0);
+    return IsPresent(state) ? Operand(Checked(name, *state, {batch_, width_})) : Operand(0.0);
   }
   Operand Gates(const char* name, const at::Tensor& tensor, int gates) const {
     return Operand::Address(Checked(name, tensor.contiguous(), {batch_, gates * width_}).Narrow(1, 0, width_));
@@ -44,10 +42,11 @@ class Step {
   std::vector<Operand> WithTerms(std::vector<Operand> operands, int gates, const at::Tensor& input_gates,
                                  const at::Tensor& hidden_gates, const Optional& input_bias,
                                  const Optional& hidden_bias) const {
-    TORCH_CHECK(IsGiven(input_bias) == IsGiven(hidden_bias), mydev::CurrentOpName(), "(): give both biases or neither");
+    TORCH_CHECK(IsPresent(input_bias) == IsPresent(hidden_bias), mydev::CurrentOpName(),
+                "(): give both biases or neither");
     operands.push_back(Gates("input_gates", input_gates, gates));
     operands.push_back(Gates("hidden_gates", hidden_gates, gates));
-    if (IsGiven(input_bias)) {
+    if (IsPresent(input_bias)) {
       operands.push_back(Bias("input_bias", *input_bias, gates));
       operands.push_back(Bias("hidden_bias", *hidden_bias, gates));
     }
@@ -94,7 +93,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> LstmCellBackward(const Optional& 
                                                                 const Optional& grad_next_cell, const at::Tensor& cell,
                                                                 const at::Tensor& next_cell, const at::Tensor& saved,
                                                                 bool has_bias) {
-  if (!IsGiven(grad_hidden) && !IsGiven(grad_next_cell)) return {};
+  if (!IsPresent(grad_hidden) && !IsPresent(grad_next_cell)) return {};
   const Step step(cell);
   const at::Tensor grad_gates = step.New(kLstmGates);
   const at::Tensor grad_cell =

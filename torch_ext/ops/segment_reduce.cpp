@@ -15,9 +15,7 @@ using cuda::Operand;
 using mydev::device::SegmentKind;
 using OptionalScalar = const std::optional<at::Scalar>&;
 
-constexpr std::string_view kFile = "segment_reduce.cuh";
-
-bool IsGiven(OptionalTensor tensor) { return tensor && tensor->defined(); }
+constexpr std::string_view kSegmentReduceFile = "segment_reduce.cuh";
 
 std::pair<SegmentKind, double> KindAndIdentity(std::string_view name) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -34,15 +32,16 @@ struct Segments {
   Segments(const at::Tensor& data, OptionalTensor lengths, OptionalTensor offsets, int64_t given_axis)
       : axis(WrapDim(data, given_axis)), result_sizes(data.sizes()) {
     RequireDType(data.scalar_type(), kFloats);
-    TORCH_CHECK(IsGiven(lengths) || IsGiven(offsets), "segment_reduce(): Either lengths or offsets must be defined.");
-    const char* name = IsGiven(offsets) ? "offsets" : "lengths";
-    at::Tensor bounds = IsGiven(offsets) ? *offsets : *lengths;
+    TORCH_CHECK(IsPresent(lengths) || IsPresent(offsets),
+                "segment_reduce(): Either lengths or offsets must be defined.");
+    const char* name = IsPresent(offsets) ? "offsets" : "lengths";
+    at::Tensor bounds = IsPresent(offsets) ? *offsets : *lengths;
     RequireDType(bounds.scalar_type(), {at::kInt, at::kLong});
     TORCH_CHECK(axis == bounds.dim() - 1, "segment_reduce(): Expected axis to be the last dimension of ", name,
                 " but got ", axis, ".");
     while (bounds.dim() < data.dim()) bounds = bounds.unsqueeze(-1);
-    ends = IsGiven(offsets) ? bounds.slice(axis, 1) : bounds.cumsum(axis);
-    begins = IsGiven(offsets) ? bounds.slice(axis, 0, -1) : ends.sub(bounds);
+    ends = IsPresent(offsets) ? bounds.slice(axis, 1) : bounds.cumsum(axis);
+    begins = IsPresent(offsets) ? bounds.slice(axis, 0, -1) : ends.sub(bounds);
     result_sizes[axis] = ends.size(axis);
   }
 
@@ -64,9 +63,9 @@ struct Segments {
 at::Tensor SegmentReduce(const at::Tensor& data, std::string_view reduce, OptionalTensor lengths,
                          OptionalTensor indices, OptionalTensor offsets, int64_t axis, bool unsafe,
                          OptionalScalar initial) {
-  TORCH_CHECK(!IsGiven(indices), "segment_reduce(): indices based reduction is not supported yet.");
+  TORCH_CHECK(!IsPresent(indices), "segment_reduce(): indices based reduction is not supported yet.");
   const Segments segments(data, lengths, offsets, axis);
-  if (!unsafe && !IsGiven(offsets)) {
+  if (!unsafe && !IsPresent(offsets)) {
     TORCH_CHECK(lengths->ge(0).all().item<bool>(), "lengths contains negative value!");
     TORCH_CHECK(
         lengths->sum(-1).eq(data.size(axis)).all().item<bool>(),
@@ -74,7 +73,7 @@ at::Tensor SegmentReduce(const at::Tensor& data, std::string_view reduce, Option
   }
   at::Tensor out = NewTensor(segments.result_sizes, data.scalar_type());
   const mydev::Tensor input = In(data);
-  Check(cuda::Map({kFile, "reduce_segment"}, input.dtype(), Out(out),
+  Check(cuda::Map({kSegmentReduceFile, "reduce_segment"}, input.dtype(), Out(out),
                   {segments.Columns(input), segments.Bound(segments.begins), segments.Bound(segments.ends),
                    segments.Params(input, reduce, initial)},
                   OpStream()));
@@ -88,7 +87,7 @@ at::Tensor SegmentReduceBackward(const at::Tensor& grad, const at::Tensor& outpu
   at::Tensor grad_data = NewTensor(data.sizes(), data.scalar_type()).zero_();
   const mydev::Tensor input = In(data.contiguous());
   Check(
-      cuda::ForEach({kFile, "segment_grad"}, input.dtype(), bridge::ToDimSpan(segments.result_sizes),
+      cuda::ForEach({kSegmentReduceFile, "segment_grad"}, input.dtype(), bridge::ToDimSpan(segments.result_sizes),
                     {segments.Columns(Out(grad_data)), segments.Columns(input), In(grad.expand(segments.result_sizes)),
                      In(output.expand(segments.result_sizes)), segments.Bound(segments.begins),
                      segments.Bound(segments.ends), segments.Params(input, reduce, initial)},

@@ -104,7 +104,7 @@ at::Tensor& Add(const at::Tensor& self, const at::Tensor& other, const at::Scala
 }
 
 // By a number, or by a dense tensor that broadcasts to the sparse one.
-at::Tensor& Multiply(const at::Tensor& self, const at::Tensor& other, at::Tensor& out) {
+at::Tensor& MultiplySparse(const at::Tensor& self, const at::Tensor& other, at::Tensor& out) {
   const at::Tensor& sparse = self.is_sparse() ? self : other;
   const at::Tensor& dense = self.is_sparse() ? other : self;
   RequireKernel(sparse.is_sparse() && out.is_sparse() && dense.layout() == at::kStrided &&
@@ -145,7 +145,7 @@ MYDEV_COMMON_OPS(table) {
     coo.AddCpuRoad("mul.out");
   } else {
     coo.Add("add.out", &Add);
-    coo.Add("mul.out", &Multiply);
+    coo.Add("mul.out", &MultiplySparse);
     coo.Add("_coalesce", &Coalesce);
     coo.Add("sparse_mask", &SparseMask);
   }

@@ -13,8 +13,6 @@ namespace cuda = mydev::cuda;
 using OptionalScalar = const std::optional<at::Scalar>&;
 using OptionalType = std::optional<at::ScalarType>;
 
-constexpr DTypeSet kInexact = kFloats | kComplexes;
-
 struct Spread {
   // Makes `out` unless it is given. Returns the mean, if it is wanted.
   at::Tensor operator()(const at::Tensor& self, at::OptionalIntArrayRef dim, OptionalScalar given_correction,

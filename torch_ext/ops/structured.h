@@ -105,7 +105,7 @@ inline at::OptionalScalarRef ForMeta(const std::optional<at::Scalar>& scalar) {
   return scalar ? at::OptionalScalarRef(&*scalar) : at::OptionalScalarRef();
 }
 inline at::OptionalTensorRef ForMeta(const std::optional<at::Tensor>& tensor) {
-  return tensor && tensor->defined() ? at::OptionalTensorRef(*tensor) : at::OptionalTensorRef();
+  return IsPresent(tensor) ? at::OptionalTensorRef(*tensor) : at::OptionalTensorRef();
 }
 
 template <size_t, class T>

@@ -15,7 +15,7 @@ at::Tensor WideOnes(const at::Tensor& input) {
 }
 
 at::Tensor Times(const at::Tensor& values, OptionalTensor factor) {
-  return factor && factor->defined() ? values.mul(*factor) : values;
+  return IsPresent(factor) ? values.mul(*factor) : values;
 }
 
 at::Tensor PerChannel(const at::Tensor& values, const at::Tensor& input) {
@@ -44,7 +44,7 @@ TensorPair GatherStatistics(const at::Tensor& /*input*/, const at::Tensor& means
   const at::Tensor spreads = rstds.pow(-2).sub_(eps).add_(means.sub(mean).square_());
   const at::Tensor m2 = spreads.mul_(counts).masked_fill_(counts.eq(0), 0).sum(0);
   const auto update = [&](OptionalTensor running, const at::Tensor& value) {
-    if (running && running->defined()) running->copy_(value.mul(momentum).add_(*running, 1 - momentum));
+    if (IsPresent(running)) running->copy_(value.mul(momentum).add_(*running, 1 - momentum));
   };
   update(running_mean, mean);
   update(running_variance, m2.div(total.sub(1)));
@@ -53,7 +53,7 @@ TensorPair GatherStatistics(const at::Tensor& /*input*/, const at::Tensor& means
 
 at::Tensor Apply(const at::Tensor& input, OptionalTensor weight, OptionalTensor bias, const at::Tensor& mean,
                  const at::Tensor& rstd, double /*eps*/) {
-  const at::Tensor shift = bias && bias->defined() ? *bias : mean.new_zeros(mean.sizes());
+  const at::Tensor shift = IsPresent(bias) ? *bias : mean.new_zeros(mean.sizes());
   return Affine(input, mean, Times(rstd, weight), shift).to(input.scalar_type());
 }
 

@@ -48,11 +48,11 @@
 namespace torch_mydev {
 namespace {
 
-constexpr std::string_view kFile = "unary.cuh";
+constexpr std::string_view kUnaryFile = "unary.cuh";
 
 void RoundToDecimals(const Prepared& prepared, const at::Tensor& /*self*/, int64_t decimals) {
   if (decimals == 0) return Pointwise{{"math.cuh", "round"}, kNonBoolReals}.Run(prepared.iterator());
-  Pointwise{{kFile, decimals > 0 ? "round_to_fraction" : "round_to_multiple"}, kFloats}.Run(
+  Pointwise{{kUnaryFile, decimals > 0 ? "round_to_fraction" : "round_to_multiple"}, kFloats}.Run(
       prepared.iterator(), {std::pow(10.0, std::abs(decimals))});
 }
 
@@ -61,7 +61,7 @@ void NanToNum(at::TensorIteratorBase& iterator, std::optional<double> nan, std::
   const double largest =
       AT_DISPATCH_FLOATING_TYPES_AND2(at::kHalf, at::kBFloat16, c10::toRealValueType(iterator.dtype()), "nan_to_num",
                                       [] { return static_cast<double>(std::numeric_limits<scalar_t>::max()); });
-  Pointwise{{kFile, "nan_to_num"}, kInexact}.Run(
+  Pointwise{{kUnaryFile, "nan_to_num"}, kInexact}.Run(
       iterator, {nan.value_or(0.0), positive.value_or(largest), negative.value_or(-largest)});
 }
 
@@ -74,7 +74,7 @@ void Frexp(at::TensorIteratorBase& iterator) {
 
 template <class Meta>
 void AddUnary(OpTable& table, const char* name, DTypeSet dtypes, bool vectorize = true) {
-  AddPointwise<Meta>(table, name, "out", {{kFile, name, vectorize}, dtypes});
+  AddPointwise<Meta>(table, name, "out", {{kUnaryFile, name, vectorize}, dtypes});
 }
 
 }  // namespace
@@ -119,16 +119,16 @@ MYDEV_CUDA_OPS(table) {
 
   AddUnary<structured_neg>(table, "neg", kNumbers);
   AddUnary<structured_sign>(table, "sign", kReals);
-  AddPointwise<structured_sgn>(table, "sgn", "out", {{kFile, "sign"}, kNumbers});
+  AddPointwise<structured_sgn>(table, "sgn", "out", {{kUnaryFile, "sign"}, kNumbers});
   AddUnary<structured_signbit>(table, "signbit", kReals);
   AddUnary<structured_isposinf>(table, "isposinf", kReals);
   AddUnary<structured_isneginf>(table, "isneginf", kReals);
   AddUnary<structured_bitwise_not>(table, "bitwise_not", kBools | kIntegers);
 
-  SetStub(abs_stub, {{kFile, "abs"}, kNumbers});
-  SetStub(angle_stub, {{kFile, "angle", kNoVectors}, kInexact});
-  SetStub(conj_physical_stub, {{kFile, "conj"}, kNumbers});
-  SetStub(logical_not_stub, {{kFile, "logical_not"}, kNumbers});
+  SetStub(abs_stub, {{kUnaryFile, "abs"}, kNumbers});
+  SetStub(angle_stub, {{kUnaryFile, "angle", kNoVectors}, kInexact});
+  SetStub(conj_physical_stub, {{kUnaryFile, "conj"}, kNumbers});
+  SetStub(logical_not_stub, {{kUnaryFile, "logical_not"}, kNumbers});
   nan_to_num_stub.set_privateuse1_dispatch_ptr(&NanToNum);
   frexp_stub.set_privateuse1_dispatch_ptr(&Frexp);
   AddPortable(table, {"abs.out", "angle", "angle.out", "conj_physical.out", "logical_not.out", "nan_to_num.out",

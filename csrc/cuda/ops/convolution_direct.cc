@@ -10,9 +10,9 @@ namespace mydev::cuda {
 namespace {
 
 using Problem = ConvolutionProblem;
-constexpr char kFile[] = "convolution_direct.cuh";
+constexpr char kConvolutionDirectFile[] = "convolution_direct.cuh";
 
-device::DirectTensor Describe(const Tensor& tensor) {
+device::DirectTensor DescribeDirect(const Tensor& tensor) {
   const DimSpan strides = tensor.strides();
   return {tensor.data(),
           strides[Problem::kOuter],
@@ -21,15 +21,15 @@ device::DirectTensor Describe(const Tensor& tensor) {
           {strides[4], strides[3], strides[2]}};
 }
 
-absl::StatusOr<device::DirectParams> Describe(const Problem& problem) {
+absl::StatusOr<device::DirectParams> DescribeDirect(const Problem& problem) {
   const Tensor& output = problem.output;
   MYDEV_REQUIRE(std::max(output.numel(), problem.filter.numel()) <= kMaxGemmSize, kUnimplemented,
                 "a grouped convolution with more than ", kMaxGemmSize, " outputs has no kernel");
   const int64_t outputs_per_group = output.size(Problem::kChannels);
   device::DirectParams params = {
-      .input = Describe(problem.input),
-      .filter = Describe(problem.filter),
-      .output = Describe(output),
+      .input = DescribeDirect(problem.input),
+      .filter = DescribeDirect(problem.filter),
+      .output = DescribeDirect(output),
       .inputs_per_group = MakeDivider<int32_t>(problem.input.size(Problem::kChannels)),
       .outputs_per_group = MakeDivider<int32_t>(outputs_per_group),
       .output_channels = MakeDivider<int32_t>(output.size(Problem::kGroups) * outputs_per_group),
@@ -43,8 +43,9 @@ absl::StatusOr<device::DirectParams> Describe(const Problem& problem) {
 }  // namespace
 
 absl::Status ConvolveDirectly(const Problem& problem, const std::optional<Tensor>& bias, Stream stream) {
-  MYDEV_ASSIGN_OR_RETURN(const device::DirectParams params, Describe(problem));
-  MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, GetKernel(kFile, "convolve_direct", problem.output.dtype()));
+  MYDEV_ASSIGN_OR_RETURN(const device::DirectParams params, DescribeDirect(problem));
+  MYDEV_ASSIGN_OR_RETURN(const Kernel kernel,
+                         GetKernel(kConvolutionDirectFile, "convolve_direct", problem.output.dtype()));
   return kernel.Launch(stream, {{CeilDiv(problem.output.numel(), device::kDirectThreads)}, {device::kDirectThreads}},
                        params, bias ? bias->data() : nullptr, bias ? bias->stride(0) : 0);
 }
@@ -52,13 +53,14 @@ absl::Status ConvolveDirectly(const Problem& problem, const std::optional<Tensor
 absl::Status FilterGradientDirectly(const Problem& problem, Stream stream) {
   constexpr int64_t kLeastPixelsPerSplit = 512;
   const DType dtype = problem.filter.dtype();
-  MYDEV_ASSIGN_OR_RETURN(const device::DirectParams params, Describe(problem));
+  MYDEV_ASSIGN_OR_RETURN(const device::DirectParams params, DescribeDirect(problem));
   const int block_channels = params.channels_last ? device::kDirectChannelsAbreast : device::kDirectChannelsApart;
   const int64_t blocks = CeilDiv(params.output_channels.divisor, block_channels) * problem.entries();
   const int64_t splits = std::min(CeilDiv(8 * GetEngine().properties(stream.device).multiprocessors, blocks),
                                   CeilDiv(problem.pixels(), kLeastPixelsPerSplit));
   MYDEV_ASSIGN_OR_RETURN(const Tensor partials, Empty({splits, problem.filter.numel()}, SumType(dtype), stream));
-  MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, GetKernel(kFile, "convolve_direct_filter_gradient", dtype));
+  MYDEV_ASSIGN_OR_RETURN(const Kernel kernel,
+                         GetKernel(kConvolutionDirectFile, "convolve_direct_filter_gradient", dtype));
   MYDEV_RETURN_IF_ERROR(kernel.Launch(stream, {{blocks, splits}, {device::kDirectThreads}}, params,
                                       static_cast<int32_t>(problem.entries()),
                                       static_cast<int32_t>(CeilDiv(problem.pixels(), splits)), partials.data()));

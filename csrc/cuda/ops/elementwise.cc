@@ -14,9 +14,6 @@ namespace {
 using Kind = Operand::Kind;
 
 constexpr int kBlockThreads = 256;
-constexpr int kVectorBytes = 16;
-// Wider vectors of bytes would only lengthen the code.
-constexpr int kMaxVectorWidth = 8;
 constexpr int kSinglesPerThread = 2;
 constexpr int kTypicalOperands = 6;
 
@@ -31,7 +28,7 @@ struct Loop {
 
 bool IsStrided(const Operand& operand) { return operand.tensor || operand.kind == Kind::kOffset; }
 
-int VectorWidth(const Loop& loop) {
+int WidthOf(const Loop& loop) {
   int width = loop.function.vectorize ? kMaxVectorWidth : 1;
   for (const Operand* operand : loop.operands) {
     // Accesses through pointers coalesce only if neighbouring threads hold neighbouring elements.
@@ -101,7 +98,7 @@ absl::StatusOr<Kernel> FindKernel(const Loop& loop, DType index_type, int width)
 
 template <class Index>
 absl::Status Launch(const Loop& loop, const MergedLayout& layout, Stream stream) {
-  const int width = VectorWidth(loop);
+  const int width = WidthOf(loop);
   bool by_vectors = width > 1 && (layout.sizes.size() == 1 || layout.sizes[0] % width == 0);
   const device::Shape<Index> shape = MakeShape<Index>(layout.sizes);
   Index vector_count = 0;

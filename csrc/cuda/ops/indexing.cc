@@ -17,7 +17,7 @@
 namespace mydev::cuda {
 namespace {
 
-constexpr std::string_view kFile = "indexing.cuh";
+constexpr std::string_view kIndexingFile = "indexing.cuh";
 
 std::string WithCombine(std::string_view function, Combine combine) {
   constexpr std::array<std::string_view, 5> kNames{"Assign", "Add", "Multiply", "Maximum", "Minimum"};
@@ -62,13 +62,13 @@ absl::Status MoveUnits(std::string_view function, const Tensor& plain, Selection
   }
   MYDEV_ASSIGN_OR_RETURN(const auto operands, WithIndices({Operand::Address(move.to), Operand::Address(move.from)},
                                                           selection, move.unit_bytes));
-  return ForEach({kFile, function}, DType::kUInt8, move.to.sizes(), operands, stream);
+  return ForEach({kIndexingFile, function}, DType::kUInt8, move.to.sizes(), operands, stream);
 }
 
 absl::Status ScatterAtomically(const Selection& target, Operand value, Combine combine, Stream stream) {
   MYDEV_ASSIGN_OR_RETURN(const auto operands, WithIndices({std::move(value), Operand::Address(target.base)}, target));
-  return ForEach({kFile, WithCombine("scatter_value", combine)}, target.base.dtype(), target.base.sizes(), operands,
-                 stream);
+  return ForEach({kIndexingFile, WithCombine("scatter_value", combine)}, target.base.dtype(), target.base.sizes(),
+                 operands, stream);
 }
 
 // Every element that the selection could choose.
@@ -122,7 +122,8 @@ absl::Status ScatterInOrder(const Selection& target, const Tensor& values, Combi
     dim.index = dim.index.AsStrided(key_sizes, dim.index.BroadcastStrides(base.sizes()));
   MYDEV_ASSIGN_OR_RETURN(const Tensor keys, Empty(key_sizes, DType::kInt64, stream));
   MYDEV_ASSIGN_OR_RETURN(const auto operands, WithIndices({Operand::Offset(base.strides())}, slices));
-  MYDEV_RETURN_IF_ERROR(Map({kFile, "scatter_key", /*vectorize=*/false}, DType::kInt64, keys, operands, stream));
+  MYDEV_RETURN_IF_ERROR(
+      Map({kIndexingFile, "scatter_key", /*vectorize=*/false}, DType::kInt64, keys, operands, stream));
   MYDEV_ASSIGN_OR_RETURN(const Tensor sorted, Empty({count}, DType::kInt64, stream));
   MYDEV_ASSIGN_OR_RETURN(const Tensor order, Empty({count}, DType::kInt64, stream));
   MYDEV_RETURN_IF_ERROR(Sort(keys.AsStrided({count}, {1}), /*descending=*/false, sorted, order, stream));
@@ -132,7 +133,7 @@ absl::Status ScatterInOrder(const Selection& target, const Tensor& values, Combi
   const int64_t row_length = std::exchange(row_strides[0], 0);
   Dims position(run_sizes.size(), 0);
   position[0] = 1;
-  return ForEach({kFile, WithCombine("scatter_run", combine)}, base.dtype(), run_sizes,
+  return ForEach({kIndexingFile, WithCombine("scatter_run", combine)}, base.dtype(), run_sizes,
                  {Operand::Address(rows.AsStrided(run_sizes, row_strides)),
                   Operand::Address(base.AsStrided(run_sizes, run_strides)), Operand::Offset(position),
                   Operand::Address(sorted.Select(0, 0)), Operand::Address(order.Select(0, 0)),

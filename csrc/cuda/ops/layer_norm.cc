@@ -5,7 +5,7 @@
 namespace mydev::cuda {
 namespace {
 
-constexpr std::string_view kFile = "layer_norm.cuh";
+constexpr std::string_view kLayerNormFile = "layer_norm.cuh";
 
 }  // namespace
 
@@ -13,7 +13,7 @@ absl::Status LayerNorm(const Tensor& input, const Affine& affine, double eps, co
                        const std::optional<Tensor>& means, const Tensor& rstds, Stream stream) {
   const DType parameters = affine.weight ? affine.weight->dtype() : affine.bias ? affine.bias->dtype() : input.dtype();
   MYDEV_ASSIGN_OR_RETURN(const Kernel kernel,
-                         GetKernel(kFile, "layer_norm_rows", input.dtype(), parameters, rstds.dtype()));
+                         GetKernel(kLayerNormFile, "layer_norm_rows", input.dtype(), parameters, rstds.dtype()));
   const RowLaunch launch = PlanRows(input, input.size(0), input.size(1), 1,
                                     affine.bias     ? 2
                                     : affine.weight ? 1
@@ -29,7 +29,7 @@ absl::Status LayerNormBackward(const Tensor& grad, const Tensor& input, const st
   if (grad_input) {
     const DType parameters = weight ? weight->dtype() : input.dtype();
     MYDEV_ASSIGN_OR_RETURN(const Kernel kernel,
-                           GetKernel(kFile, "layer_norm_grad_rows", input.dtype(), parameters, rstds.dtype()));
+                           GetKernel(kLayerNormFile, "layer_norm_grad_rows", input.dtype(), parameters, rstds.dtype()));
     const RowLaunch launch = PlanRows(grad, input.size(0), input.size(1), 2, weight ? 1 : 0, parameters);
     MYDEV_RETURN_IF_ERROR(kernel.Launch(stream, launch.shape, launch.plan, grad.data(), input.data(),
                                         DataOrNull(weight), DataOrNull(means), rstds.data(), grad_input->data()));

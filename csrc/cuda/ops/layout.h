@@ -10,6 +10,11 @@
 
 namespace mydev::cuda {
 
+inline constexpr int kWarp = 32;
+inline constexpr int kVectorBytes = 16;
+// Wider vectors of bytes would only lengthen the code.
+inline constexpr int kMaxVectorWidth = 8;
+
 // Several operands over one index space, with as few dimensions as possible: at least one, the innermost first.
 struct MergedLayout {
   Dims sizes;

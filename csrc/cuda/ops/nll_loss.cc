@@ -10,7 +10,7 @@
 namespace mydev::cuda {
 namespace {
 
-constexpr std::string_view kFile = "nll_loss.cuh";
+constexpr std::string_view kNllLossFile = "nll_loss.cuh";
 
 absl::StatusOr<Operand> Params(const Tensor& scores, const NllTarget& target) {
   MYDEV_ASSIGN_OR_RETURN(const device::ErrorSink sink,
@@ -30,7 +30,7 @@ absl::StatusOr<Tensor> Terms(const Tensor& scores, const NllTarget& target, cons
   MYDEV_ASSIGN_OR_RETURN(const Operand params, Params(scores, target));
   MYDEV_ASSIGN_OR_RETURN(Tensor weights, Empty(losses.sizes(), ComputeType(scores.dtype()), stream));
   MYDEV_RETURN_IF_ERROR(
-      ForEach({kFile, "nll_term"}, DType::kInt64, losses.sizes(),
+      ForEach({kNllLossFile, "nll_term"}, DType::kInt64, losses.sizes(),
               {Operand::Result(losses), Operand::Result(weights), target.classes, FirstClass(scores), params}, stream));
   return weights;
 }
@@ -46,7 +46,7 @@ absl::Status NllLoss(const Tensor& scores, const NllTarget& target, bool take_me
   MYDEV_ASSIGN_OR_RETURN(const Tensor losses, Empty(target.classes.sizes(), ComputeType(scores.dtype()), stream));
   MYDEV_ASSIGN_OR_RETURN(const Tensor weights, Terms(scores, target, losses, stream));
   const device::NllTotalParams params{take_mean};
-  return Reduce({kFile, Instantiate("NllTotalOp", losses.dtype()), 2 * losses.element_size(), ParamsOf(params)},
+  return Reduce({kNllLossFile, Instantiate("NllTotalOp", losses.dtype()), 2 * losses.element_size(), ParamsOf(params)},
                 {losses, weights}, kAllDims, {out, total_weight}, stream);
 }
 
@@ -54,7 +54,7 @@ absl::Status NllLossBackward(const Tensor& grad, const NllTarget& target, const 
                              const Tensor& grad_scores, Stream stream) {
   MYDEV_ASSIGN_OR_RETURN(const Operand params, Params(grad_scores, target));
   MYDEV_RETURN_IF_ERROR(Fill(grad_scores, 0.0, stream));
-  return ForEach({kFile, "nll_grad"}, grad_scores.dtype(), target.classes.sizes(),
+  return ForEach({kNllLossFile, "nll_grad"}, grad_scores.dtype(), target.classes.sizes(),
                  {Operand::Exact(target.classes), FirstClass(grad_scores), grad,
                   total_weight ? Operand(*total_weight) : 1.0, params},
                  stream);

@@ -7,7 +7,7 @@
 namespace mydev::cuda {
 namespace {
 
-constexpr std::string_view kFile = "normalize.cuh";
+constexpr std::string_view kNormalizeFile = "normalize.cuh";
 
 Operand Or(const std::optional<Tensor>& tensor, double absent) { return tensor ? Operand(*tensor) : Operand(absent); }
 
@@ -16,7 +16,7 @@ absl::Status RunGradSums(absl::Span<const Tensor> inputs, DimSet dims, const Gra
   if (!out.plain && !out.normalised) return absl::OkStatus();
   const DType compute = ComputeType(inputs[0].dtype());
   const DType dtype = (out.plain ? out.plain : out.normalised)->dtype();
-  return Reduce({kFile, Instantiate(op, compute), 2 * ElementSize(compute)}, inputs, dims,
+  return Reduce({kNormalizeFile, Instantiate(op, compute), 2 * ElementSize(compute)}, inputs, dims,
                 {{out.plain, dtype}, {out.normalised, dtype}}, stream);
 }
 
@@ -33,7 +33,7 @@ absl::Status InputGrad(const Tensor& grad, const Tensor& input, const Moments& m
                        const Tensor& grad_input, Stream stream) {
   const double share = 1 / static_cast<double>(ReducedCount(input.sizes(), dims));
   return Map(
-      {kFile, "normalize_grad"}, ComputeType(input.dtype()), grad_input,
+      {kNormalizeFile, "normalize_grad"}, ComputeType(input.dtype()), grad_input,
       {grad, input, moments.mean, moments.rstd, *sums.plain, *sums.normalised, share, inner_weight, outer_weight},
       stream);
 }
@@ -45,25 +45,26 @@ absl::Status FindMoments(const Tensor& input, DimSet dims, std::optional<double>
   const auto count = static_cast<double>(ReducedCount(input.sizes(), dims));
   const device::MomentsParams params{count, running.momentum, eps.value_or(0), !eps};
   const DType compute = ComputeType(input.dtype());
-  return Reduce({kFile, Instantiate("MomentsOp", compute), 3 * ElementSize(compute), ParamsOf(params)}, {input}, dims,
+  return Reduce({kNormalizeFile, Instantiate("MomentsOp", compute), 3 * ElementSize(compute), ParamsOf(params)},
+                {input}, dims,
                 {out.mean, out.rstd, {running.mean, out.mean.dtype()}, {running.variance, out.mean.dtype()}}, stream);
 }
 
 absl::Status Normalize(const Tensor& input, const Moments& moments, const Affine& affine, const Tensor& out,
                        Stream stream) {
-  return Map({kFile, "normalize"}, ComputeType(input.dtype()), out,
+  return Map({kNormalizeFile, "normalize"}, ComputeType(input.dtype()), out,
              {input, moments.mean, moments.rstd, Or(affine.weight, 1), Or(affine.bias, 0)}, stream);
 }
 
 absl::Status NormalizeByVariance(const Tensor& input, const Tensor& mean, const Tensor& variance, double eps,
                                  const Affine& affine, const Tensor& out, Stream stream) {
-  return Map({kFile, "normalize_by_variance"}, ComputeType(input.dtype()), out,
+  return Map({kNormalizeFile, "normalize_by_variance"}, ComputeType(input.dtype()), out,
              {input, mean, variance, Or(affine.weight, 1), Or(affine.bias, 0), eps}, stream);
 }
 
 absl::StatusOr<Tensor> InverseDeviation(const Tensor& variance, double eps, Stream stream) {
   MYDEV_ASSIGN_OR_RETURN(Tensor rstd, Empty(variance.sizes(), ComputeType(variance.dtype()), stream));
-  MYDEV_RETURN_IF_ERROR(Map({kFile, "inverse_deviation"}, rstd.dtype(), rstd, {variance, eps}, stream));
+  MYDEV_RETURN_IF_ERROR(Map({kNormalizeFile, "inverse_deviation"}, rstd.dtype(), rstd, {variance, eps}, stream));
   return rstd;
 }
 
@@ -81,7 +82,8 @@ absl::Status BatchNormBackward(const Tensor& grad, const Tensor& input, const Mo
   if (frozen || !grad_input) {
     MYDEV_RETURN_IF_ERROR(SumGrads(grad, input, moments.mean, moments.rstd, kDims, grad_affine, stream));
     if (!grad_input) return absl::OkStatus();
-    return Map({kFile, "normalize_frozen_grad"}, compute, *grad_input, {grad, moments.rstd, Or(weight, 1)}, stream);
+    return Map({kNormalizeFile, "normalize_frozen_grad"}, compute, *grad_input, {grad, moments.rstd, Or(weight, 1)},
+               stream);
   }
   GradSums sums = grad_affine;
   const bool sums_are_results = sums.plain && sums.normalised && sums.plain->dtype() == compute;

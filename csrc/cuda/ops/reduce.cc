@@ -6,12 +6,12 @@
 namespace mydev::cuda {
 namespace {
 
-constexpr std::string_view kFile = "reduce.cuh";
+constexpr std::string_view kReduceFile = "reduce.cuh";
 
 absl::Status DividedSum(const Tensor& input, DimSet dims, bool skip_nan, int64_t divisor, const Tensor& out,
                         Stream stream) {
   const device::SumParams params{static_cast<double>(divisor)};
-  return Reduce({kFile, Instantiate("SumOp", out.dtype(), skip_nan), ComputeSize(out.dtype()), ParamsOf(params)},
+  return Reduce({kReduceFile, Instantiate("SumOp", out.dtype(), skip_nan), ComputeSize(out.dtype()), ParamsOf(params)},
                 {input}, dims, {out}, stream);
 }
 
@@ -35,32 +35,33 @@ absl::Status Mean(const Tensor& input, DimSet dims, const Tensor& out, Stream st
 }
 
 absl::Status Prod(const Tensor& input, DimSet dims, const Tensor& out, Stream stream) {
-  return Reduce({kFile, Instantiate("ProdOp", out.dtype()), ComputeSize(out.dtype())}, {input}, dims, {out}, stream);
+  return Reduce({kReduceFile, Instantiate("ProdOp", out.dtype()), ComputeSize(out.dtype())}, {input}, dims, {out},
+                stream);
 }
 
 absl::Status Extreme(Extremum which, const Tensor& input, DimSet dims, const Tensor& out, Stream stream) {
-  return Reduce({kFile, Instantiate("ExtremeOp", out.dtype(), which == Extremum::kMax), ComputeSize(out.dtype())},
+  return Reduce({kReduceFile, Instantiate("ExtremeOp", out.dtype(), which == Extremum::kMax), ComputeSize(out.dtype())},
                 {input}, dims, {out}, stream);
 }
 
 absl::Status MinMax(const Tensor& input, DimSet dims, const Tensor& min, const Tensor& max, Stream stream) {
-  return Reduce({kFile, Instantiate("MinMaxOp", ComputeType(input.dtype())), 2 * ComputeSize(input.dtype())}, {input},
-                dims, {min, max}, stream);
+  return Reduce({kReduceFile, Instantiate("MinMaxOp", ComputeType(input.dtype())), 2 * ComputeSize(input.dtype())},
+                {input}, dims, {min, max}, stream);
 }
 
 absl::Status ArgExtreme(Extremum which, const Tensor& input, DimSet dims, const std::optional<Tensor>& values,
                         const Tensor& indices, Stream stream) {
-  return Reduce(
-      {kFile, Instantiate("ArgExtremeOp", ComputeType(input.dtype()), which == Extremum::kMax), kIndexedStateBytes},
-      {input}, dims, {{values, input.dtype()}, indices}, stream, Positions::kRowMajor);
+  return Reduce({kReduceFile, Instantiate("ArgExtremeOp", ComputeType(input.dtype()), which == Extremum::kMax),
+                 kIndexedStateBytes},
+                {input}, dims, {{values, input.dtype()}, indices}, stream, Positions::kRowMajor);
 }
 
 absl::Status CountNonzero(const Tensor& input, DimSet dims, const Tensor& out, Stream stream) {
-  return Reduce({kFile, "CountNonzeroOp", sizeof(int64_t)}, {input}, dims, {out}, stream);
+  return Reduce({kReduceFile, "CountNonzeroOp", sizeof(int64_t)}, {input}, dims, {out}, stream);
 }
 
 absl::Status XorHash(const Tensor& input, DimSet dims, const Tensor& out, Stream stream) {
-  return Reduce({kFile, "HashOp", sizeof(uint64_t)}, {input}, dims, {out}, stream);
+  return Reduce({kReduceFile, "HashOp", sizeof(uint64_t)}, {input}, dims, {out}, stream);
 }
 
 absl::Status Variance(const Tensor& input, DimSet dims, double correction, bool take_root, const Tensor& out,
@@ -69,15 +70,15 @@ absl::Status Variance(const Tensor& input, DimSet dims, double correction, bool 
   const device::VarianceParams params{count == 0 ? 0 : std::max(count - correction, 0.0), take_root};
   const DType dtype = input.dtype();
   const int state_bytes = (IsComplex(dtype) ? 2 : 3) * ComputeSize(dtype);
-  return Reduce({kFile, Instantiate("VarianceOp", ComputeType(dtype)), state_bytes, ParamsOf(params)}, {input}, dims,
-                {out, {mean, dtype}}, stream);
+  return Reduce({kReduceFile, Instantiate("VarianceOp", ComputeType(dtype)), state_bytes, ParamsOf(params)}, {input},
+                dims, {out, {mean, dtype}}, stream);
 }
 
 absl::Status Norm(absl::Span<const Tensor> inputs, DimSet dims, device::NormParams norm, const Tensor& out,
                   Stream stream) {
   const DType compute = ComputeType(out.dtype());
-  return Reduce({kFile, Instantiate("NormOp", compute, NormKind(norm.p)), ElementSize(compute), ParamsOf(norm)}, inputs,
-                dims, {out}, stream);
+  return Reduce({kReduceFile, Instantiate("NormOp", compute, NormKind(norm.p)), ElementSize(compute), ParamsOf(norm)},
+                inputs, dims, {out}, stream);
 }
 
 }  // namespace mydev::cuda

@@ -13,9 +13,6 @@ namespace {
 using device::kReduceThreads;
 using device::ReducePlan;
 
-constexpr int kWarp = 32;
-constexpr int kVectorBytes = 16;
-constexpr int kMaxVectorWidth = 8;
 constexpr int kStepsPerThread = 4;
 // A second launch pays only when each thread is left with this many steps.
 constexpr int kStepsPerSplit = 16;

@@ -5,14 +5,14 @@
 #include "csrc/cuda/ops/reduce_loop.h"
 #include "csrc/runtime/runtime.h"
 
+#include "csrc/cuda/ops/layout.h"
+
 namespace mydev::cuda {
 namespace {
 
-constexpr int64_t kWarp = 32;
-constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kSharedBlockThreads = 128;
 // With this many, a row of 1,024 floats stays within a warp and needs no barrier.
-constexpr int64_t kStepsPerThread = 8;
+constexpr int64_t kRowStepsPerThread = 8;
 constexpr int64_t kStaticSharedBytes = 2048;
 // Rows share their column vectors if a block can hold this many of them, and still leave room for another block.
 constexpr int64_t kSharingRows = 8;
@@ -35,15 +35,15 @@ RowLaunch PlanRows(const Tensor& first, int64_t rows, int64_t columns, int opera
 
   const int64_t room = GetEngine().properties(first.device()).max_shared_memory_per_block - kStaticSharedBytes;
   const auto lanes_for = [&](int64_t spare_lanes) {
-    const int64_t wanted = std::max({CeilDiv(vectors * operands, kStepsPerThread), kWarp, spare_lanes});
+    const int64_t wanted = std::max<int64_t>({CeilDiv(vectors * operands, kRowStepsPerThread), kWarp, spare_lanes});
     return PowerOfTwoAtLeast(std::min({wanted, vectors, int64_t{device::kMaxRowThreads}}));
   };
 
   if (column_vectors > 0 && rows >= kSharingRows * kFewestSharingBlocks) {
     const int64_t lanes = lanes_for(0);
     const int64_t vector_bytes = RoundUp(columns * ElementSize(vector_dtype), kVectorBytes);
-    RowLaunch launch =
-        MakeLaunch(rows, columns, lanes, kSharingRows * std::max(lanes, kWarp), CeilDiv(vectors, lanes), operands);
+    RowLaunch launch = MakeLaunch(rows, columns, lanes, kSharingRows * std::max<int64_t>(lanes, kWarp),
+                                  CeilDiv(vectors, lanes), operands);
     launch.plan.vectors_offset = static_cast<int32_t>(launch.shape.shared_bytes);
     launch.plan.vector_bytes = static_cast<int32_t>(vector_bytes);
     launch.shape.shared_bytes += column_vectors * vector_bytes;

@@ -13,8 +13,7 @@ namespace {
 
 using device::kScanThreads;
 
-constexpr std::string_view kFile = "scan.cuh";
-constexpr int64_t kWarp = 32;
+constexpr std::string_view kScanFile = "scan.cuh";
 constexpr int kItemsPerThread = 4;
 // Segments cost a second reading of the input, so they must be this many tiles long, and this many.
 constexpr int64_t kTilesPerSegment = 2;
@@ -26,7 +25,7 @@ absl::Status Scan(const DeviceOp& op, const Tensor& input, int64_t length, int64
   MYDEV_ASSIGN_OR_RETURN(const Kernel kernel,
                          GetKernel(op.file, "scan", op.type, input.dtype(), kItemsPerThread, op.state_bytes));
   const int64_t columns = input.numel() / length;
-  const int64_t width = std::min(kWarp, PowerOfTwoAtLeast(inner));
+  const int64_t width = std::min<int64_t>(kWarp, PowerOfTwoAtLeast(inner));
   const int64_t depth = std::min(kScanThreads / width, PowerOfTwoAtLeast(CeilDiv(length, kItemsPerThread)));
   const int64_t teams = columns / inner * CeilDiv(inner, width);
   const int64_t threads = std::min<int64_t>(kScanThreads, RoundUp(teams * depth * width, kWarp));
@@ -58,7 +57,7 @@ absl::Status ScanAlong(const DeviceOp& op, const Tensor& input, int dim, Stream 
 
 absl::Status Select(std::string_view action, const Tensor& mask, const device::SelectionParams& params, Stream stream) {
   if (params.capacity == 0 && !params.too_short.record) return absl::OkStatus();
-  return Scan({kFile, Instantiate("SelectionOp", action), sizeof(int64_t), ParamsOf(params)}, mask, mask.numel(), 1,
+  return Scan({kScanFile, Instantiate("SelectionOp", action), sizeof(int64_t), ParamsOf(params)}, mask, mask.numel(), 1,
               stream);
 }
 
@@ -92,8 +91,9 @@ absl::Status Cumulate(ScanKind kind, const Tensor& input, int dim, const Tensor&
                                            state);
   return WriteContiguous(out, out.dtype(), stream, [&](const Tensor& target) {
     const device::ScanOutputs outputs{target.data(), nullptr};
-    return ScanAlong({kFile, Instantiate("CumulativeOp", out.dtype(), combiner), ElementSize(state), ParamsOf(outputs)},
-                     input, dim, stream);
+    return ScanAlong(
+        {kScanFile, Instantiate("CumulativeOp", out.dtype(), combiner), ElementSize(state), ParamsOf(outputs)}, input,
+        dim, stream);
   });
 }
 
@@ -102,7 +102,7 @@ absl::Status CumulateExtreme(Extremum which, const Tensor& input, int dim, const
   return WriteContiguous(values, input.dtype(), stream, [&](const Tensor& extremes) {
     return WriteContiguous(indices, DType::kInt64, stream, [&](const Tensor& positions) {
       const device::ScanOutputs outputs{extremes.data(), static_cast<int64_t*>(positions.data())};
-      return ScanAlong({kFile, Instantiate("CumulativeExtremeOp", input.dtype(), which == Extremum::kMax),
+      return ScanAlong({kScanFile, Instantiate("CumulativeExtremeOp", input.dtype(), which == Extremum::kMax),
                         kIndexedStateBytes, ParamsOf(outputs)},
                        input, dim, stream);
     });

@@ -9,7 +9,7 @@
 namespace mydev::cuda {
 namespace {
 
-constexpr std::string_view kFile = "softmax.cuh";
+constexpr std::string_view kSoftmaxFile = "softmax.cuh";
 // A row has one block. Longer rows are better spread over the device, even though that reads them twice.
 constexpr int64_t kLongestRow = 262'144;
 
@@ -33,7 +33,7 @@ absl::Status Softmax(SoftmaxKind kind, const Tensor& input, int dim, const Tenso
   if (input.numel() == 0) return absl::OkStatus();
   if (GoesByRows(input, dim)) {
     MYDEV_ASSIGN_OR_RETURN(const Tensor rows, Contiguous(input, stream));
-    MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, GetKernel(kFile, "softmax_rows", input.dtype(), out.dtype()));
+    MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, GetKernel(kSoftmaxFile, "softmax_rows", input.dtype(), out.dtype()));
     const RowLaunch launch = RowsAlong(rows, dim, 1);
     return WriteContiguous(out, out.dtype(), stream, [&](const Tensor& target) {
       return kernel.Launch(stream, launch.shape, launch.plan, kind, rows.data(), target.data());
@@ -42,10 +42,10 @@ absl::Status Softmax(SoftmaxKind kind, const Tensor& input, int dim, const Tenso
   MYDEV_ASSIGN_OR_RETURN(const Tensor max, OneForEachRow(input, dim, stream));
   MYDEV_ASSIGN_OR_RETURN(const Tensor factor, OneForEachRow(input, dim, stream));
   MYDEV_RETURN_IF_ERROR(
-      Reduce({kFile, Instantiate("SoftmaxStatsOp", max.dtype()), 2 * max.element_size(), ParamsOf(kind)}, {input},
-             OneDim(dim), {max, factor}, stream));
-  return Map({kFile, "softmax_element"}, max.dtype(), out, {input, max, factor, Operand::Struct("SoftmaxKind", kind)},
-             stream);
+      Reduce({kSoftmaxFile, Instantiate("SoftmaxStatsOp", max.dtype()), 2 * max.element_size(), ParamsOf(kind)},
+             {input}, OneDim(dim), {max, factor}, stream));
+  return Map({kSoftmaxFile, "softmax_element"}, max.dtype(), out,
+             {input, max, factor, Operand::Struct("SoftmaxKind", kind)}, stream);
 }
 
 absl::Status SoftmaxBackward(SoftmaxKind kind, const Tensor& grad, const Tensor& output, int dim,
@@ -55,7 +55,7 @@ absl::Status SoftmaxBackward(SoftmaxKind kind, const Tensor& grad, const Tensor&
     MYDEV_ASSIGN_OR_RETURN(const Tensor grad_rows, Contiguous(grad, output.dtype(), stream));
     MYDEV_ASSIGN_OR_RETURN(const Tensor output_rows, Contiguous(output, stream));
     MYDEV_ASSIGN_OR_RETURN(const Kernel kernel,
-                           GetKernel(kFile, "softmax_grad_rows", output.dtype(), grad_input.dtype()));
+                           GetKernel(kSoftmaxFile, "softmax_grad_rows", output.dtype(), grad_input.dtype()));
     const RowLaunch launch = RowsAlong(grad_rows, dim, 2);
     return WriteContiguous(grad_input, grad_input.dtype(), stream, [&](const Tensor& target) {
       return kernel.Launch(stream, launch.shape, launch.plan, kind, grad_rows.data(), output_rows.data(),
@@ -64,9 +64,9 @@ absl::Status SoftmaxBackward(SoftmaxKind kind, const Tensor& grad, const Tensor&
   }
   MYDEV_ASSIGN_OR_RETURN(const Tensor sum, OneForEachRow(output, dim, stream));
   MYDEV_RETURN_IF_ERROR(
-      Reduce({kFile, Instantiate("SoftmaxGradSumOp", sum.dtype()), sum.element_size(), ParamsOf(kind)}, {grad, output},
-             OneDim(dim), {sum}, stream));
-  return Map({kFile, "softmax_grad_element"}, sum.dtype(), grad_input,
+      Reduce({kSoftmaxFile, Instantiate("SoftmaxGradSumOp", sum.dtype()), sum.element_size(), ParamsOf(kind)},
+             {grad, output}, OneDim(dim), {sum}, stream));
+  return Map({kSoftmaxFile, "softmax_grad_element"}, sum.dtype(), grad_input,
              {grad, output, sum, Operand::Struct("SoftmaxKind", kind)}, stream);
 }
 

@@ -17,7 +17,7 @@ namespace {
 using device::kLogSortTile;
 using device::SortPass;
 
-constexpr std::string_view kFile = "sort.cuh";
+constexpr std::string_view kSortFile = "sort.cuh";
 constexpr int64_t kFewestBlockItems = 64;
 constexpr int64_t kSharedBlockItems = 512;
 
@@ -83,7 +83,7 @@ class Sorter {
   }
 
   absl::Status Launch(std::string_view name, const LaunchShape& shape) {
-    MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, GetKernel(kFile, name, bits_));
+    MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, GetKernel(kSortFile, name, bits_));
     MYDEV_RETURN_IF_ERROR(kernel.Launch(stream_, shape, pass_));
     std::swap(source_, target_);
     pass_.source = pass_.target;
@@ -108,14 +108,14 @@ absl::Status FindPlaces(Statistic statistic, const Tensor& sorted, const Tensor&
   const int last = sorted.rank() - 1;
   if (statistic == Statistic::kRank) return Fill(places, sorted.size(last) - 1, stream);
   if (statistic != Statistic::kMode) {
-    return Map({kFile, "median_place"}, sorted.dtype(), places,
+    return Map({kSortFile, "median_place"}, sorted.dtype(), places,
                {RowStarts(sorted), Integer(sorted.size(last)), Flag(statistic == Statistic::kNanMedian)}, stream);
   }
   Dims along_rows(sorted.rank(), 0);
   along_rows[last] = 1;
   MYDEV_ASSIGN_OR_RETURN(const Tensor lengths, Empty(sorted.sizes(), DType::kInt64, stream));
-  MYDEV_RETURN_IF_ERROR(
-      Map({kFile, "run_length"}, sorted.dtype(), lengths, {RowStarts(sorted), Operand::Offset(along_rows)}, stream));
+  MYDEV_RETURN_IF_ERROR(Map({kSortFile, "run_length"}, sorted.dtype(), lengths,
+                            {RowStarts(sorted), Operand::Offset(along_rows)}, stream));
   return ArgExtreme(Extremum::kMax, lengths, OneDim(last), std::nullopt, places, stream);
 }
 
@@ -156,7 +156,7 @@ absl::Status PickSorted(Statistic statistic, int64_t rank, const Tensor& input, 
   MYDEV_ASSIGN_OR_RETURN(const Tensor places, Empty(values.sizes(), DType::kInt64, stream));
   MYDEV_RETURN_IF_ERROR(Sort(input, /*descending=*/false, sorted, order, stream));
   MYDEV_RETURN_IF_ERROR(FindPlaces(statistic, sorted, places, stream));
-  return ForEach({kFile, "pick_sorted"}, DType::kInt64, values.sizes(),
+  return ForEach({kSortFile, "pick_sorted"}, DType::kInt64, values.sizes(),
                  {Operand::Result(values.AsBits()), Operand::Result(indices), RowStarts(sorted.AsBits()),
                   RowStarts(order), places},
                  stream);
@@ -164,7 +164,7 @@ absl::Status PickSorted(Statistic statistic, int64_t rank, const Tensor& input, 
 
 absl::Status SearchSorted(const Tensor& sorted, const Tensor& values, bool right, const Tensor& out, Stream stream) {
   MYDEV_ASSIGN_OR_RETURN(const Tensor rows, Contiguous(sorted, stream));
-  return Map({kFile, "search_sorted"}, values.dtype(), out,
+  return Map({kSortFile, "search_sorted"}, values.dtype(), out,
              {values, rows.rank() == 1 ? Operand::Address(rows.Select(0, 0)) : RowStarts(rows),
               Integer(rows.sizes().back()), Flag(right)},
              stream);

@@ -129,7 +129,7 @@ T Extreme(T a, T b) {
 }
 
 template <bool kMaximum>
-void DecodeExtreme(Decoder& d) {
+void DecodeFloatExtreme(Decoder& d) {
   const bool keeps_nan = d.Take("NaN");
   const bool xor_sign = d.Take("xorsign") && d.Take("abs");
   if (keeps_nan) d.RequireTarget(80);
@@ -205,8 +205,8 @@ void AddFloatOpcodes(Opcodes& opcodes) {
       {"lg2", [](Decoder& d) { DecodeApproximation(d, kNoHalves, [](float x) { return std::log2(x); }); }},
       {"ex2", [](Decoder& d) { DecodeApproximation(d, {75, 90}, [](float x) { return std::exp2(x); }); }},
       {"tanh", [](Decoder& d) { DecodeApproximation(d, {75, 90}, [](float x) { return std::tanh(x); }); }},
-      {"min", DecodeExtreme<false>},
-      {"max", DecodeExtreme<true>},
+      {"min", DecodeFloatExtreme<false>},
+      {"max", DecodeFloatExtreme<true>},
       {"neg", DecodeSignChange<false>},
       {"abs", DecodeSignChange<true>},
       {"copysign", DecodeCopySign},

@@ -7,14 +7,15 @@
 namespace mydev::sim {
 namespace {
 
-constexpr uint32_t kNone = std::numeric_limits<uint32_t>::max();
+constexpr uint32_t kNoRegister = std::numeric_limits<uint32_t>::max();
 
 // The code between two branches or barriers. A compiler can reorder it freely, so only its ends are measured.
 struct Segment {
   std::vector<uint32_t> predecessors;
-  uint32_t live_words = 0;     // On entry.
-  uint32_t last_live = kNone;  // These two name the register under study, if it is live on entry or is defined here.
-  uint32_t last_defined = kNone;
+  uint32_t live_words = 0;  // On entry.
+  uint32_t last_live =
+      kNoRegister;  // These two name the register under study, if it is live on entry or is defined here.
+  uint32_t last_defined = kNoRegister;
 };
 
 struct Uses {

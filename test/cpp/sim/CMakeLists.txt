@@ -1,5 +1,4 @@
-add_executable(sim_test harness.cc)
-file(GLOB tests CONFIGURE_DEPENDS *_test.cc)
+add_executable(sim_test)
 
 # Some tests run what nvcc makes of kernels/*.cu.
 find_program(NVCC nvcc HINTS $ENV{CUDA_HOME}/bin /usr/local/cuda/bin)
@@ -15,10 +14,10 @@ if(NVCC)
   endforeach()
 else()
   message(WARNING "nvcc is not installed, so the simulator's tests leave out CUB, the math library and compiled programs")
-  list(FILTER tests EXCLUDE REGEX "/nvcc_[^/]*$")
+  set(left_out /nvcc_)
 endif()
 
-target_sources(sim_test PRIVATE ${tests})
+mydev_units(sim_test sim_test 1 *.cc EXCEPT "${left_out}")
 target_link_libraries(sim_test PRIVATE mydev_sim GTest::gtest_main GTest::gmock)
 # Optimising GoogleTest's macros takes longer than running them.
 target_compile_options(sim_test PRIVATE -O0)

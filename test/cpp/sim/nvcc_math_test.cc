@@ -10,7 +10,7 @@ namespace {
 using MathLibrary = SimTest;
 
 // The error bounds are those of the CUDA programming guide, taking the larger of float and double.
-struct Case {
+struct MathCase {
   const char* name;
   long double (*reference)(long double, long double);
   int ulps;
@@ -18,7 +18,7 @@ struct Case {
 
 #define UNARY(name, ulps) {#name, [](long double x, long double) { return std::name(x); }, ulps}
 #define BINARY(name, ulps) {#name, [](long double x, long double y) { return std::name(x, y); }, ulps}
-const Case kCases[] = {
+const MathCase kCases[] = {
     UNARY(exp, 2),    UNARY(exp2, 2),  UNARY(expm1, 1),      UNARY(log, 1),       UNARY(log2, 1),    UNARY(log10, 2),
     UNARY(log1p, 1),  UNARY(cbrt, 1),  UNARY(sin, 2),        UNARY(cos, 2),       UNARY(tan, 4),     UNARY(asin, 2),
     UNARY(acos, 2),   UNARY(atan, 2),  UNARY(sinh, 3),       UNARY(cosh, 2),      UNARY(tanh, 2),    UNARY(asinh, 3),
@@ -62,7 +62,7 @@ void CompareWithLibm(const std::string& suffix) {
     Check(Launch(Function(module, name + suffix), kShape, out.address, x.address, y.address));
     return out.Read();
   };
-  for (const Case& c : kCases) {
+  for (const MathCase& c : kCases) {
     const std::vector<T> actual = run(c.name);
     for (size_t i = 0; i < xs.size(); ++i) {
       // The guide gives no bound for lgamma near its negative zeros.
