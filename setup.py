@@ -1,6 +1,6 @@
 """Drives CMake. The project's metadata is in pyproject.toml."""
 
-import importlib.util
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -11,21 +11,34 @@ from setuptools.command.build_ext import build_ext
 ROOT = Path(__file__).parent.resolve()
 
 
+def find_torch() -> str:
+    """The folder of the user's own PyTorch. pip's isolation hides it through the environment, which -E ignores."""
+    code = "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+    for flags in ([], ["-E"]):
+        found = subprocess.run([sys.executable, *flags, "-c", code], capture_output=True, text=True)
+        if found.returncode == 0:
+            return found.stdout.strip()
+    sys.exit(
+        "torch_mydev is built against the PyTorch that it will run with, and finds none. Run `pip install torch` "
+        "first. If it is installed, this installer hides it: add --no-build-isolation, after "
+        "`pip install setuptools nvidia-cuda-runtime nvidia-cuda-nvrtc`."
+    )
+
+
 class BuildWithCMake(build_ext):
     def run(self) -> None:
-        if importlib.util.find_spec("torch") is None:
-            sys.exit(
-                "torch_mydev must be built against the PyTorch it will run with. "
-                "Install torch and setuptools, then add --no-build-isolation to this pip command."
-            )
+        options = [f"-DPython_EXECUTABLE={sys.executable}", f"-DTORCH_DIR={TORCH_DIR}"]
         if self.inplace or self.editable_mode:
-            folder, options = ROOT / "build", []
+            folder = ROOT / "build"
         else:
-            package = Path(self.build_lib).resolve() / "torch_mydev"
-            folder, options = ROOT / "build" / "wheel", [f"-DMYDEV_PACKAGE_DIR={package}", "-DMYDEV_BUILD_TESTS=OFF"]
-        configure = ["cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", f"-DPython_EXECUTABLE={sys.executable}"]
-        subprocess.run([*configure, *options], check=True)
-        subprocess.run(["cmake", "--build", folder, "--target", "plugin"], check=True)
+            folder, package = ROOT / "build" / "wheel", Path(self.build_lib).resolve() / "torch_mydev"
+            options += ["--fresh", f"-DMYDEV_PACKAGE_DIR={package}", "-DMYDEV_BUILD_TESTS=OFF"]
+        jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(len(os.sched_getaffinity(0)))
+        subprocess.run(["cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", *options], check=True)
+        subprocess.run(["cmake", "--build", folder, "-j", jobs, "--target", "plugin"], check=True)
 
+
+# Found before pip resolves dependencies, which could download a PyTorch of several gigabytes first.
+TORCH_DIR = None if "sdist" in sys.argv else find_torch()
 
 setup(ext_modules=[Extension("torch_mydev._C", sources=[])], cmdclass={"build_ext": BuildWithCMake})

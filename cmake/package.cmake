@@ -1,16 +1,23 @@
 # Makes MYDEV_PACKAGE_DIR enough for a C++ program: our headers, Abseil, and the files for find_package(TorchMydev).
-if(MYDEV_PACKAGE_DIR STREQUAL ${PROJECT_SOURCE_DIR}/python/torch_mydev)
+if(MYDEV_IN_PLACE)
   set(MYDEV_TORCH_HINT ${TORCH_DIR})
 else()
   # A wheel names no path of the machine that built it; PyTorch will be its neighbour in site-packages.
   set_target_properties(torch_mydev _C PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
   set_target_properties(torch_mydev PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/abseil;$ORIGIN/../../torch/lib")
   set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/lib/abseil;$ORIGIN/../torch/lib")
+  target_link_options(mydev_sim PRIVATE -s)
   foreach(target torch_mydev _C)
     # Unlike RUNPATH, RPATH also serves Abseil's libraries when they look for each other.
     target_link_options(${target} PRIVATE -s LINKER:--disable-new-dtags)
   endforeach()
 endif()
+
+# Python reads this before it loads the library.
+file(STRINGS ${TORCH_DIR}/version.py torch_version REGEX "^__version__")
+string(REGEX MATCH "[0-9][^+'\"]*" torch_version "${torch_version}")
+file(CONFIGURE OUTPUT ${MYDEV_PACKAGE_DIR}/lib/torch_version.txt CONTENT "${torch_version}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${TORCH_DIR}/version.py)
 
 include(CMakePackageConfigHelpers)
 set(config_dir ${MYDEV_PACKAGE_DIR}/share/cmake/TorchMydev)

@@ -3,6 +3,7 @@
 import importlib
 import sys
 import warnings
+from pathlib import Path
 from types import ModuleType
 
 import torch
@@ -34,13 +35,20 @@ def _check_slot_is_free() -> None:
 
 
 def _load_extension() -> None:
+    installed = torch.__version__.partition("+")[0]
+    cure = "In its source tree, run `pip install --force-reinstall --no-deps --no-cache-dir .`."
     try:
-        importlib.import_module("torch_mydev._C")
-    except ImportError as error:
-        raise ImportError(
-            f"torch_mydev's compiled library does not load ({error}). It must be built against the installed PyTorch, "
-            f"{torch.__version__}: run `pip install --no-build-isolation .` in its source tree."
-        ) from error
+        # Checked first: with another release, the library might load and then misbehave.
+        built_for = (Path(__file__).parent / "lib" / "torch_version.txt").read_text().strip()
+        if built_for == installed:
+            importlib.import_module("torch_mydev._C")
+            return
+    except (ImportError, OSError) as error:
+        raise ImportError(f"torch_mydev's compiled library does not load ({error}). {cure}") from error
+    raise ImportError(
+        f"torch_mydev was built for PyTorch {built_for}, but {installed} is installed. {cure} "
+        f"Or go back with `pip install torch=={built_for}`."
+    )
 
 
 def _register_device_module(module: ModuleType) -> None:

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-
 from torch_mydev import interop
 
 pytestmark = pytest.mark.host_engine

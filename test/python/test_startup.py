@@ -30,6 +30,35 @@ def test_importing_and_seeding_start_nothing(run_python):
 
 
 @pytest.mark.host_engine
+def test_another_pytorch_is_refused_before_the_library_loads(run_python):
+    done = run_python("""
+        import torch
+        torch.__version__ = "2.9.1+cpu"
+        try:
+            import torch_mydev
+        except ImportError as error:
+            print(error, "libtorch_mydev" in open("/proc/self/maps").read(), sep="\\n")
+    """)
+    message, is_loaded = output_of(done)
+    assert f"built for PyTorch {torch.__version__.partition('+')[0]}, but 2.9.1 is installed" in message
+    assert "pip install --force-reinstall" in message and is_loaded == "False"
+
+
+@pytest.mark.host_engine
+def test_importing_takes_under_100_ms_of_the_processor(run_python):
+    done = run_python(
+        """
+        import time, torch
+        start = time.thread_time()
+        import torch_mydev
+        print(time.thread_time() - start)
+    """,
+        PYTHONDONTWRITEBYTECODE=None,
+    )
+    assert float(output_of(done)[0]) < 0.1
+
+
+@pytest.mark.host_engine
 def test_a_bad_setting_is_named_and_can_be_put_right(run_python):
     done = run_python("""
         import os, warnings, torch, torch_mydev

@@ -152,7 +152,7 @@ TEST_F(Bridge, ListsGoToTheCpuWithTheirGapsInPlace) {
 
 TEST_F(Bridge, UpdatesOnlyTheIndicesNamed) {
   const Tensors destinations{Ramp(2, 0), Ramp(2, 1)};
-  const Tensors sources{Ramp(2) + 5, Ramp(3) + 7};
+  const Tensors sources{Ramp(2).add(5), Ramp(3).add(7)};
   EXPECT_EQ(UpdateTensors(destinations, sources, {0, 2}).code(), absl::StatusCode::kOutOfRange);
   Check(UpdateTensors(destinations, sources, {1}));
   EXPECT_THAT(Values(destinations[0]), ElementsAre(0, 1));
