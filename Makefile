@@ -8,7 +8,7 @@ DTYPES := float32,bfloat16,float16,int64,bool,complex64
 CPP_FILES = $(shell git ls-files '*.h' '*.cc' '*.cpp' '*.cu' '*.cuh')
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 
-.PHONY: demo build test conformance bench lint format tidy sanitize gpu-kit gpu-check clean
+.PHONY: demo build test conformance bench lint format tidy sanitize install-check gpu-kit gpu-check clean
 
 demo: build
 	$(BIN)/python examples/generate.py
@@ -41,7 +41,11 @@ test: build
 conformance: build
 	MYDEV_ENGINE=host $(CONFORM) --dtypes $(DTYPES)
 	MYDEV_ENGINE=sim $(CONFORM) --dtypes $(DTYPES)
+	MYDEV_ENGINE=host $(CONFORM) --compiled
+	MYDEV_ENGINE=sim $(CONFORM) --compiled
 	MYDEV_ENGINE=sim PYTHONPATH=test:test/python $(BIN)/python -m conformance.operators_page > docs/operators.md
+	MYDEV_ENGINE=host $(PARALLEL) -m slow
+	MYDEV_ENGINE=sim MYDEV_SIM_STRICT=1 $(PARALLEL) -m slow
 
 bench: build
 	$(BIN)/python -m benchmarks
@@ -68,6 +72,10 @@ sanitize-%: .venv/.requirements
 	cmake --build build/$*
 	ctest --test-dir build/$* --output-on-failure -j 2
 COMMA := ,
+
+install-check:
+	scripts/system_packages.sh
+	python3 scripts/check_install.py
 
 gpu-kit:
 	scripts/gpu_kit.sh

@@ -3,7 +3,8 @@
     python test/conformance --ops 'add$|nn.functional.gelu' --dtypes float32,bfloat16
 
 --ops is a regular expression for the start of an entry's name, --dtypes a list of dtypes, and --share runs a seeded
-share of the entries. Other options go to pytest, such as -n 2, -x or --tb=short.
+share of the entries. --compiled runs each float32 entry under torch.compile instead.
+Other options go to pytest, such as -n 2, -x or --tb=short.
 """
 
 import os
@@ -15,15 +16,21 @@ import pytest
 HERE = Path(__file__).parent
 sys.path[0] = str(HERE.parent)
 
-from conformance.results import read_results, report_path, summary  # noqa: E402
+from conformance.results import compiled_summary, read_results, report_path, summary  # noqa: E402
 
 if {"-h", "--help"} & set(sys.argv):
     sys.exit(__doc__)
-path = report_path(os.environ.get("MYDEV_ENGINE", "auto"))
-status = pytest.main([str(HERE), "-q", "--tb=line", f"--junitxml={path}", "-o", "junit_family=legacy", *sys.argv[1:]])
-results = read_results(path)
-for result in results:
-    if result.fallbacks and not result.needs_lapack_or_fft:
-        print(f"fell back: {result.entry}-{result.dtype}: {' '.join(result.fallbacks)}")
-print(summary(results))
+compiled = "--compiled" in sys.argv
+path = report_path(os.environ.get("MYDEV_ENGINE", "auto"), compiled)
+tests = HERE / ("test_compiled.py" if compiled else "test_opinfo.py")
+options = [option for option in sys.argv[1:] if option != "--compiled"]
+status = pytest.main([str(tests), "-q", "--tb=line", f"--junitxml={path}", "-o", "junit_family=legacy", *options])
+if compiled:
+    print(compiled_summary(path))
+else:
+    results = read_results(path)
+    for result in results:
+        if result.fallbacks and not result.needs_lapack_or_fft:
+            print(f"fell back: {result.entry}-{result.dtype}: {' '.join(result.fallbacks)}")
+    print(summary(results))
 sys.exit(status)

@@ -7,7 +7,7 @@ from known_failures import KNOWN_FAILURES
 
 from conformance import checks, test_opinfo
 from conformance.op_states import classify
-from conformance.results import read_results, report_path, summary
+from conformance.results import compiled_summary, read_results, report_path, summary
 
 STATES = {
     "fallback": "At least one overload runs on the CPU, with copies. `torch.mydev.fallback_counts()` counts the calls.",
@@ -31,17 +31,22 @@ Each entry of PyTorch {version}'s OpInfo database that the CPU and CUDA both sup
 
 The tolerance, relative and absolute, is {tolerance} for values ({half} in float16, {brain} in bfloat16) and {gradient}
 for gradients; integers are exact. A result also passes if it is that close to the CPU's float64 result. Random and
-uninitialised results are compared by shape and dtype alone.
+uninitialised results are compared by shape and dtype alone. Under `torch.compile`, the values of each float32 entry's
+largest sample are compared.
 
 ### CUDA engine
 
 {sim}
+
+{compiled_sim}
 
 ### Host engine
 
 It runs ATen's CPU kernels in place, so it has no fallback.
 
 {host}
+
+{compiled_host}
 
 ## Known failures
 
@@ -73,6 +78,8 @@ print(
         gradient=checks.GRADIENT_TOLERANCE,
         sim=summary(read_results(report_path("sim"))),
         host=summary(read_results(report_path("host"))),
+        compiled_sim=compiled_summary(report_path("sim", compiled=True)),
+        compiled_host=compiled_summary(report_path("host", compiled=True)),
         failures="\n".join(failure_rows()),
     ),
     end="",

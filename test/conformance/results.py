@@ -23,8 +23,8 @@ class Result:
         return any(LAPACK_OR_FFT.match(op) for op in self.fallbacks)
 
 
-def report_path(engine):
-    return Path(__file__).parents[2] / "reports" / f"conformance-{engine}.xml"
+def report_path(engine, compiled=False):
+    return Path(__file__).parents[2] / "reports" / f"{'compiled' if compiled else 'conformance'}-{engine}.xml"
 
 
 def read_results(path):
@@ -35,6 +35,16 @@ def read_results(path):
             fallbacks = " ".join(field.get("value") for field in case.iter("property")).split()
             results.append(Result(*name.groups(), passed, fallbacks))
     return results
+
+
+def compiled_summary(path):
+    cases = list(ElementTree.parse(path).iter("testcase"))
+    counted = [case for case in cases if case.find("skipped[@type='pytest.skip']") is None]
+    passed = share(counted, lambda case: not any(child.tag in ("failure", "error", "skipped") for child in case))
+    return (
+        f"Under `torch.compile`, {passed} of {len(counted)} entries pass. Another {len(cases) - len(counted)} fail "
+        "with Inductor on the CPU too."
+    )
 
 
 def share(results, condition):

@@ -50,6 +50,7 @@ void Cross(Crossing& crossing, const OpFacts& facts, torch::jit::Stack& stack) {
   const c10::FunctionSchema& schema = facts.op.schema();
   const size_t first = stack.size() - schema.arguments().size();
   Written written;
+  c10::SmallVector<c10::TensorImpl*, 8> wanting_gradients;
   c10::DispatchKeySet keys(c10::DispatchKey::CPU);
   // From the last, so that out= arguments are known by the time the same tensor turns up as an input.
   for (size_t i = stack.size() - first; i-- > 0;) {
@@ -67,8 +68,7 @@ void Cross(Crossing& crossing, const OpFacts& facts, torch::jit::Stack& stack) {
       }
       at::Tensor stand_in = crossing.ToCpu(tensor);
       keys = keys | (stand_in.key_set() & kLayoutKeys);
-      // Some sparse kernels save what their backward needs only if an operand asks for gradients.
-      if (keys.has_any(kLayoutKeys) && tensor.requires_grad()) stand_in.set_requires_grad(true);
+      if (tensor.requires_grad()) wanting_gradients.push_back(stand_in.unsafeGetTensorImpl());
       if (facts.writes(i)) {
         written.originals.push_back(std::move(tensor));
         written.stand_ins.push_back(stand_in);
@@ -77,6 +77,10 @@ void Cross(Crossing& crossing, const OpFacts& facts, torch::jit::Stack& stack) {
     });
   }
 
+  // Some sparse kernels save what their backward needs only if an operand asks for gradients.
+  if (keys.has_any(kLayoutKeys)) {
+    for (c10::TensorImpl* stand_in : wanting_gradients) stand_in->set_requires_grad(true);
+  }
   facts.op.redispatchBoxed(keys, &stack);
 
   crossing.WriteBack(written);

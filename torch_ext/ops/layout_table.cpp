@@ -19,6 +19,17 @@ torch::Library& NewLibrary(DispatchKey key) {
   return *new torch::Library(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);
 }
 
+// The device that the call asks for, or else that of its first tensor on mydev.
+std::optional<c10::Device> DeviceOf(c10::ArrayRef<c10::IValue> arguments) {
+  std::optional<c10::Device> found;
+  for (const c10::IValue& value : arguments) {
+    if (value.isDevice() && value.toDevice().is_privateuseone()) return value.toDevice();
+    const c10::IValue& first = value.isTensorList() && !value.toListRef().empty() ? value.toListRef().front() : value;
+    if (!found && first.isTensor() && bridge::IsMydevTensor(first.toTensor())) found = first.toTensor().device();
+  }
+  return found;
+}
+
 }  // namespace
 
 LayoutTable::LayoutTable(DispatchKey functionality)
@@ -38,6 +49,8 @@ void LayoutTable::AddRemaining(std::string_view portable) {
     if (listed.find(mydev::Cat(" ", base, " ")) != std::string::npos) {
       // No OpScope: the dense ops that the kernel calls check the devices, and copy_ must be able to cross them.
       AddBoxed(*this, overload, [key = cpu_key_](const OpFacts& facts, torch::jit::Stack& stack) {
+        // ATen makes the parts of a new sparse tensor on the current device.
+        const c10::OptionalDeviceGuard guard(DeviceOf(torch::jit::last(stack, facts.op.schema().arguments().size())));
         facts.op.callBoxedForDispatchKey(key, stack);
       });
     } else {

@@ -8,9 +8,9 @@ from torch_mydev import device as mydev
 
 
 class MydevInterface(DeviceInterface):
-    device = mydev.device  # type: ignore[assignment]
-    Event = mydev.Event  # type: ignore[assignment]
-    Stream = mydev.Stream  # type: ignore[assignment]
+    device = mydev.device
+    Event = mydev.Event
+    Stream = mydev.Stream
 
     class Worker:
         set_device = staticmethod(mydev.set_device)

@@ -14,7 +14,7 @@ from torch_mydev.device._utils import uses_host_memory
 class Scheduling:
     """The engine's code generator. Inductor wants a class, long before the engine is chosen."""
 
-    def __new__(cls, scheduler: Any) -> BaseScheduling:  # type: ignore[misc]
+    def __new__(cls, scheduler: Any) -> BaseScheduling:
         from torch_mydev.compile.cuda.scheduling import CudaScheduling
         from torch_mydev.compile.host import HostScheduling
 

@@ -27,7 +27,8 @@ class GraphPasses(CustomGraphModulePass):
         if not on_host:
             fuse_activations(module.graph)
         for node in module.graph.nodes:
-            is_ours = isinstance(node.target, torch._ops.OpOverload) and any(t.is_mydev for t in _tensors(node))
+            is_op = isinstance(node.target, torch._ops.OpOverload)
+            is_ours = is_op and any(tensor.device.type == "mydev" for tensor in _tensors(node))
             if is_ours and (_is_flat_arg_reduction(node) or not (on_host or _has_cuda_lowering(node))):
                 node.meta["should_fallback"] = True
 

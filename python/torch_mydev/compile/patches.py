@@ -17,6 +17,7 @@ from torch._prims import rng_prims
 from torch._prims_common import suggest_memory_format
 from torch.utils._pytree import tree_leaves
 
+from torch_mydev import device as mydev
 from torch_mydev.device._utils import uses_host_memory
 
 _PATCHES: list[tuple[Any, str, Callable[..., Any]]] = []
@@ -47,7 +48,7 @@ def _is_host(device_type: str | None) -> bool:
 def _mentions_mydev(module: torch.fx.GraphModule) -> bool:
     modules = [item for item in module.modules() if isinstance(item, torch.fx.GraphModule)]
     values = [node.meta.get("val", node.meta.get("example_value")) for item in modules for node in item.graph.nodes]
-    return any(isinstance(value, torch.Tensor) and value.is_mydev for value in tree_leaves(values))
+    return any(isinstance(value, torch.Tensor) and value.device.type == "mydev" for value in tree_leaves(values))
 
 
 @functools.cache
@@ -60,10 +61,10 @@ def _generator_digest() -> str:
 def _key_caches_by_engine(original: Any, details: Any, module: Any, inputs: Any, *args: Any, **kwargs: Any) -> None:
     """AOTAutograd's cache derives its key from this one."""
     original(details, module, inputs, *args, **kwargs)
-    has_input = any(isinstance(item, torch.Tensor) and item.is_mydev for item in inputs)
+    has_input = any(isinstance(item, torch.Tensor) and item.device.type == "mydev" for item in inputs)
     if has_input or (module is not None and _mentions_mydev(module)):
-        workers = torch.get_num_threads() if uses_host_memory() else torch.mydev.get_device_properties().name
-        details.mydev = torch.mydev.engine(), torch.mydev.current_device(), workers, _generator_digest()
+        workers = torch.get_num_threads() if uses_host_memory() else mydev.get_device_properties().name
+        details.mydev = mydev.engine(), mydev.current_device(), workers, _generator_digest()
 
 
 @_patch(lowering, "is_gpu")
@@ -75,7 +76,7 @@ def _compute_cpu_scalars_on_the_device(original: Any, device_type: str | None) -
 @_patch(torch._C, "_conv_determine_backend_memory_format")
 def _foretell_channels_last(original: Any, input: torch.Tensor, weight: torch.Tensor, backend: Any) -> Any:
     """Fake tensors take every external device's convolution to be contiguous."""
-    if not input.is_mydev:
+    if not input.device.type == "mydev":
         return original(input, weight, backend)
     layout = suggest_memory_format(input)
     return suggest_memory_format(weight) if layout == torch.contiguous_format else layout

@@ -64,7 +64,9 @@ class _Recording:
             return result
         if (owner := owners.get((_storage_id(result), result.dtype))) is None:
             return _View(result, result.shape, result.stride(), 0)
-        return _View(owner, result.shape, result.stride(), result.storage_offset() - arguments[owner].storage_offset())
+        return _View(
+            owner, result.shape, result.stride(), int(result.storage_offset() - arguments[owner].storage_offset())
+        )
 
     def is_idle(self) -> bool:
         return all(torch._C._storage_Use_Count(storage) <= count for storage, count in self._idle_counts.items())

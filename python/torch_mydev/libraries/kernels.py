@@ -1,4 +1,4 @@
-"""Hugging Face's `kernels`, which transformers applies at load and on `train()`, raises for devices it does not know."""
+"""Hugging Face's `kernels`, which transformers applies at load and on `train()`, raises for an unknown device."""
 
 from types import ModuleType
 from typing import Any

@@ -186,7 +186,7 @@ TEST_F(Bridge, AWriteThroughAnyViewRaisesTheEpochAndAReadDoesNot) {
   const at::Tensor root = Ramp(4, 0);
   const mydev::BufferPtr buffer = GetBuffer(root.storage());
   const uint64_t before = buffer->write_epoch();
-  EXPECT_THAT(Values(root + root), ElementsAre(0, 2, 4, 6));
+  EXPECT_THAT(Values(root.add(root)), ElementsAre(0, 2, 4, 6));
   EXPECT_EQ(buffer->write_epoch(), before);
   root.variable_data().slice(0, 1).mul_(2);
   EXPECT_GT(buffer->write_epoch(), before);
