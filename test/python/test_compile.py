@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from compiled import assert_compiled_matches_cpu, fresh_dynamo  # noqa: F401
 from cpu_reference import noise
 from torch import nn
+from torch._inductor.utils import run_and_get_code
 from torch.utils.checkpoint import checkpoint
 
 
@@ -145,6 +146,14 @@ def test_a_product_sees_what_a_generated_kernel_wrote_to_its_weight(device):
             F.linear(moved, on_device)
         torch.compile(lambda weight: weight.neg_())(on_device)
         torch.testing.assert_close(F.linear(moved, on_device).cpu(), F.linear(x, -weight), rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.host_engine
+def test_graphs_on_the_cpu_are_compiled_as_without_us():
+    x = noise(9, 33)
+    result, (code,) = run_and_get_code(torch.compile(lambda x: x.sin().var(1)), x)
+    torch.testing.assert_close(result, x.sin().var(1))
+    assert "cpp_fused" in code and "mark_written" not in code
 
 
 def test_importing_the_package_does_not_import_the_compiler(run_python):

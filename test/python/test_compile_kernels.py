@@ -145,3 +145,12 @@ def test_a_chain_a_row_reduction_and_a_rescale_are_one_launch_with_the_least_tra
         normalise(x, y)
     assert counts["launches"] == 1
     assert counts["global_bytes_read"] + counts["global_bytes_written"] == 3 * x.nbytes
+
+
+def test_a_compile_error_shows_the_source_and_nvrtcs_log(device, monkeypatch):
+    from torch_mydev.compile.cuda.kernel import CudaKernel
+
+    monkeypatch.setattr(CudaKernel, "write_body", lambda kernel, code: code.writeline("planted_fault();"))
+    with torch._inductor.config.patch(force_disable_caches=True), pytest.raises(RuntimeError) as raised:
+        torch.compile(lambda x: x * 3 + 1)(torch.ones(8, device=device))
+    assert "__launch_bounds__" in str(raised.value) and 'identifier "planted_fault" is undefined' in str(raised.value)

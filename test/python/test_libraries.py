@@ -168,3 +168,14 @@ def test_a_lightning_trainer_uses_mydev_with_mixed_precision(precision, dtype):
     trainer.fit(model, DataLoader(TensorDataset(noise(32, 8)), batch_size=32))
     assert seen == {("mydev:0", dtype)}
     assert model.losses[-1] < model.losses[0] / 4
+
+
+def test_a_data_loader_with_workers_hands_over_pinned_batches(device):
+    rows, model = noise(12, 8), torch.nn.Linear(8, 2)
+    expected = model(rows)
+    seen, outputs = watch(model.to(device)), []
+    for (batch,) in DataLoader(TensorDataset(rows), batch_size=5, num_workers=2, pin_memory=True):
+        assert batch.is_pinned()
+        outputs.append(model(batch.to(device, non_blocking=True)))
+    assert seen == {("mydev:0", torch.float32)}
+    torch.testing.assert_close(torch.cat(outputs).cpu(), expected)

@@ -45,6 +45,7 @@ class GeneratedKernel {
       : name_(std::move(name)),
         signature_(std::move(signature)),
         messages_(std::move(messages)),
+        source_(source),
         aligned_(Check(mydev::cuda::KernelFromSource(source, mydev::Cat("mydev::device::", name_, "<true>")))),
         unaligned_(Check(mydev::cuda::KernelFromSource(source, mydev::Cat("mydev::device::", name_, "<false>")))) {}
 
@@ -68,7 +69,11 @@ class GeneratedKernel {
     // The first launch compiles.
     const py::gil_scoped_release release;
     const mydev::cuda::Kernel& kernel = aligned ? aligned_ : unaligned_;
-    Check(kernel.LaunchWith(mydev::CurrentStream(device), {.grid = {blocks}, .block = {kBlockThreads}}, arguments));
+    const absl::Status status =
+        kernel.LaunchWith(mydev::CurrentStream(device), {.grid = {blocks}, .block = {kBlockThreads}}, arguments);
+    // The user has not seen the source that NVRTC's log is about.
+    if (absl::IsInvalidArgument(status)) Throw(MYDEV_ERROR(kInvalidArgument, status.message(), "\nSource:", source_));
+    Check(status);
   }
 
  private:
@@ -99,6 +104,7 @@ class GeneratedKernel {
   std::string name_;
   std::string signature_;
   std::vector<std::optional<std::string>> messages_;
+  std::string source_;
   mydev::cuda::Kernel aligned_;
   mydev::cuda::Kernel unaligned_;
 };

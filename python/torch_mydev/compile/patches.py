@@ -76,7 +76,7 @@ def _compute_cpu_scalars_on_the_device(original: Any, device_type: str | None) -
 @_patch(torch._C, "_conv_determine_backend_memory_format")
 def _foretell_channels_last(original: Any, input: torch.Tensor, weight: torch.Tensor, backend: Any) -> Any:
     """Fake tensors take every external device's convolution to be contiguous."""
-    if not input.device.type == "mydev":
+    if input.device.type != "mydev":
         return original(input, weight, backend)
     layout = suggest_memory_format(input)
     return suggest_memory_format(weight) if layout == torch.contiguous_format else layout

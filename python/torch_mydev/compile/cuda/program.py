@@ -92,7 +92,8 @@ class Program:
             phase = max([self.phase, *(operand.phase for operand in used)])
             name = self.new_name("t")
             expression = template.format(*(operand.text for operand in used))
-            self.add(level, f"const {TYPE_NAMES[dtype]} {name} = {expression};", phase)
+            # Not const: NVRTC looks through chains of const integers, in time that is exponential in their length.
+            self.add(level, f"{TYPE_NAMES[dtype]} {name} = {expression};", phase)
             return Value(name, dtype, level, phase)
 
         return self.remember((dtype, template, operands), make)
