@@ -215,3 +215,25 @@ def test_the_doctor_reports_the_engine_and_passes_its_self_test():
 def test_the_doctor_explains_an_engine_that_cannot_start():
     done = run_doctor(MYDEV_ENGINE="gpu")
     assert done.returncode == 1 and done.stdout.startswith("Engine: none, because MYDEV_ENGINE is 'gpu'")
+
+
+@pytest.mark.cuda_engine
+def test_exit_waits_for_the_thread_that_ran_the_last_backward_pass(run_python):
+    done = run_python("""
+        import contextvars, os, torch, torch_mydev
+
+        class SlowToDrop:
+            def __del__(self):
+                sum(i * i for i in range(100_000))
+                os.write(1, b"dropped\\n")
+
+        # On one core the caller wakes first, which leaves the pass's context to the device's thread.
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        x = torch.ones(2, device="mydev", requires_grad=True)
+        x.register_hook(lambda grad: os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0)))
+        variable = contextvars.ContextVar("held")
+        token = variable.set(SlowToDrop())
+        (x * x).sum().backward()
+        variable.reset(token)
+    """)
+    assert output_of(done) == ["dropped"]
