@@ -3,6 +3,7 @@ mydev_units(torch_mydev device 1 bridge/*.cpp device/*.cpp)
 mydev_units(torch_mydev host 1 host/*.cpp EXCEPT /processor)
 # Registration files are glue between two optimised libraries; -O1 halves their build time.
 mydev_units(torch_mydev ops 6 ops/*.cpp OPTIONS -O1)
+mydev_units(torch_mydev distributed 1 distributed/*.cpp OPTIONS -O1)
 # Whole archives: C++ programs and the bindings reach the backend through this library.
 set(layers mydev_startup mydev_cuda_ops mydev_cuda mydev_host mydev_runtime mydev_core)
 target_link_libraries(torch_mydev PRIVATE ${layers} PUBLIC mydev_libtorch absl::status absl::statusor absl::strings)

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <deque>
+#include <memory>
 #include <mutex>
 #include <tuple>
 
@@ -24,6 +25,7 @@ struct Site {
 struct DeviceFlag {
   std::atomic<device::ErrorRecord*> host_record = nullptr;  // Set last.
   device::ErrorSink sink{};
+  std::atomic<absl::Status*> host_error = nullptr;  // Owned by whoever takes it out.
 };
 
 struct Registry {
@@ -77,9 +79,14 @@ absl::Status PrepareErrorRecord(int device) {
   return absl::OkStatus();
 }
 
+void FlagErrorFromHost(int device, const absl::Status& error) {
+  delete GetRegistry().flags[device].host_error.exchange(new absl::Status(error));
+}
+
 absl::Status TakeFlaggedError(int device) {
   Registry& registry = GetRegistry();
   DeviceFlag& flag = registry.flags[device];
+  if (const std::unique_ptr<absl::Status> error{flag.host_error.exchange(nullptr)}) return *error;
   device::ErrorRecord* record = flag.host_record.load(std::memory_order_acquire);
   if (record == nullptr) return absl::OkStatus();
   const std::atomic_ref flagged_site(record->site);

@@ -19,3 +19,9 @@ if(NOT MYDEV_SANITIZE)
 endif()
 # Keeps our own calls and cuGetProcAddress away from a real driver in the same process.
 target_link_options(mydev_sim PRIVATE LINKER:-Bsymbolic)
+
+# libmydev_sim_nccl.so: stands in for NCCL, which cannot start on a simulated driver.
+add_library(mydev_sim_nccl SHARED)
+mydev_units(mydev_sim_nccl nccl 1 nccl/*.cc)
+target_link_libraries(mydev_sim_nccl PRIVATE mydev_sim Threads::Threads)
+set_target_properties(mydev_sim_nccl PROPERTIES CXX_VISIBILITY_PRESET hidden)

@@ -1,6 +1,8 @@
 // What libmydev_sim.so exports beside the CUDA driver API.
 #pragma once
 
+#include <stddef.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -15,6 +17,10 @@ const char* mydevSimLastError(void);
 
 // Reads one of the running totals. Returns 0 when `index` is past the last one.
 int mydevSimCounter(int index, const char** name, unsigned long long* value);  // NOLINT(google-runtime-int)
+
+// For a stand-in library whose "kernels" are host functions, and only within one: the bytes behind a device address.
+// Null unless the range lies in one live allocation.
+void* mydevSimDeviceBytes(const void* address, size_t size);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -18,7 +18,7 @@ def register() -> None:
     torch.utils.rename_privateuse1_backend(_NAME)
     _register_device_module(importlib.import_module("torch_mydev.device"))
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
-    for topic in ("_backend_flags", "_dlpack", "_exit", "_optimizers", "_serialization"):
+    for topic in ("_backend_flags", "_dlpack", "_exit", "_optimizers", "_process_group", "_serialization"):
         importlib.import_module(f"torch_mydev.{topic}").register()
     importlib.import_module("torch_mydev.compile").register()
     _warn_beside_cuda()

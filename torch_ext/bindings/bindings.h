@@ -7,6 +7,7 @@ namespace torch_mydev {
 
 void BindCompile(pybind11::module_& module);
 void BindDevices(pybind11::module_& module);
+void BindDistributed(pybind11::module_& module);
 void BindGraphs(pybind11::module_& module);
 void BindInterop(pybind11::module_& module);
 void BindKernels(pybind11::module_& module);

@@ -3,6 +3,7 @@
 PYBIND11_MODULE(_C, module) {
   torch_mydev::BindCompile(module);
   torch_mydev::BindDevices(module);
+  torch_mydev::BindDistributed(module);
   torch_mydev::BindGraphs(module);
   torch_mydev::BindInterop(module);
   torch_mydev::BindKernels(module);

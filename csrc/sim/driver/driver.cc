@@ -127,6 +127,14 @@ void mydevSimConfigure(int device_count, int strict) {
 
 const char* mydevSimLastError() { return last_error.data(); }
 
+void* mydevSimDeviceBytes(const void* address, size_t size) {
+  // A host function runs under the lock.
+  const auto start = reinterpret_cast<uintptr_t>(address);
+  const Allocation* const allocation = in_host_function ? TheDriver().memory.Find(start) : nullptr;
+  if (allocation == nullptr || !allocation->Holds(start, size)) return nullptr;
+  return allocation->host + (start - allocation->base);
+}
+
 int mydevSimCounter(int index, const char** name, unsigned long long* value) {
   if (index < 0 || index >= kCounterCount) return 0;
   const CUresult result = Locked(

@@ -1,0 +1,203 @@
+#include "csrc/cuda/nccl_communicator.h"
+
+#include "csrc/cuda/driver.h"
+#include "csrc/cuda/error_delivery.h"
+#include "csrc/runtime/capture.h"
+#include "csrc/runtime/runtime.h"
+
+namespace mydev::cuda::nccl {
+namespace {
+
+constexpr std::chrono::milliseconds kWatchInterval{100};
+
+Result Issue(const Library& library, const Call& call, Comm* comm, CUstream stream) {
+  const auto& [kind, input, output, count, type, reduction, peer] = call;
+  switch (kind) {
+    case Call::kBroadcast:
+      return library.Broadcast(input, output, count, type, peer, comm, stream);
+    case Call::kReduce:
+      return library.Reduce(input, output, count, type, reduction, peer, comm, stream);
+    case Call::kAllReduce:
+      return library.AllReduce(input, output, count, type, reduction, comm, stream);
+    case Call::kReduceScatter:
+      return library.ReduceScatter(input, output, count, type, reduction, comm, stream);
+    case Call::kAllGather:
+      return library.AllGather(input, output, count, type, comm, stream);
+    case Call::kSend:
+      return library.Send(input, count, type, peer, comm, stream);
+    default:
+      return library.Recv(output, count, type, peer, comm, stream);
+  }
+}
+
+// Not the engine's own query, which would take the errors that kernels have flagged from the thread that is due them.
+absl::StatusOr<bool> HasHappened(int device, void* event) {
+  CUresult result = CUDA_SUCCESS;
+  MYDEV_RETURN_IF_ERROR(CallDriver(device, "cuEventQuery", [&] {
+    result = Driver().EventQuery(static_cast<CUevent>(event));
+    return result == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : result;
+  }));
+  return result == CUDA_SUCCESS;
+}
+
+}  // namespace
+
+absl::StatusOr<UniqueId> NewUniqueId(int device) {
+  MYDEV_ASSIGN_OR_RETURN(const Library library, GetLibrary());
+  const ContextScope context(device);
+  MYDEV_RETURN_IF_ERROR(context.status());
+  UniqueId id{};
+  MYDEV_RETURN_IF_ERROR(library.ToStatus(library.GetUniqueId(&id)));
+  return id;
+}
+
+absl::StatusOr<std::shared_ptr<Communicator>> Communicator::Join(const UniqueId& id, int rank, int size, int device) {
+  MYDEV_ASSIGN_OR_RETURN(const Library library, GetLibrary());
+  MYDEV_ASSIGN_OR_RETURN(const Stream stream, StreamFromPool(device));
+  // NCCL takes the device from the current context.
+  const ContextScope context(device);
+  MYDEV_RETURN_IF_ERROR(context.status());
+  Comm* comm = nullptr;
+  const absl::Status joined = library.ToStatus(library.CommInitRank(&comm, size, id, rank));
+  MYDEV_REQUIRE(joined.ok(), kFailedPrecondition, joined.message(),
+                " Each rank needs a device of its own: call torch.mydev.set_device(local_rank). To do without NCCL, "
+                "pass backend=\"gloo\".");
+  return std::shared_ptr<Communicator>(new Communicator(comm, stream));
+}
+
+Communicator::Communicator(Comm* comm, Stream stream)
+    : library_(*GetLibrary()), comm_(comm), stream_(stream), retirer_([this] { RetireFinished(); }), aborter_([this] {
+        AbortOnFailure();
+      }) {}
+
+Communicator::~Communicator() {
+  if (aborter_.joinable()) Drain().IgnoreError();
+  StopWatching();
+  // Destroying may wait for ranks that will never come.
+  if (comm_ != nullptr) library_.CommAbort(comm_);
+}
+
+absl::Status Communicator::health() const {
+  const std::lock_guard lock(mutex_);
+  return failure_;
+}
+
+absl::Status Communicator::Launch(std::string_view name, std::span<const Call> calls,
+                                  std::chrono::milliseconds timeout) {
+  const std::lock_guard launching(launch_mutex_);
+  // A graph's replays have no deadline.
+  const bool timed = CaptureOf(stream_) == nullptr;
+  {
+    const std::lock_guard lock(mutex_);
+    MYDEV_RETURN_IF_ERROR(failure_);
+    MYDEV_REQUIRE(!stopping_, kFailedPrecondition, "this process group has been destroyed. Make a new one.");
+    if (timed) pending_.push_back({std::string(name), timeout, std::chrono::steady_clock::now()});
+  }
+  absl::Status status = Queue(calls);
+  if (status.ok() && timed) status = MarkEndOfLast();
+  if (!status.ok()) Abort(status);
+  return health();
+}
+
+absl::Status Communicator::Queue(std::span<const Call> calls) {
+  const ContextScope context(stream_.device);
+  MYDEV_RETURN_IF_ERROR(context.status());
+  Comm* const comm = comm_;
+  MYDEV_RETURN_IF_ERROR(library_.ToStatus(library_.GroupStart()));
+  absl::Status status;
+  for (const Call& call : calls) {
+    if (status.ok()) status = library_.ToStatus(Issue(library_, call, comm, NativeStream(stream_)));
+  }
+  // A group must be ended even after an error.
+  status.Update(library_.ToStatus(library_.GroupEnd()));
+  return status;
+}
+
+absl::Status Communicator::MarkEndOfLast() {
+  MYDEV_ASSIGN_OR_RETURN(void* const event, GetEngine().CreateEvent(stream_.device, /*timing=*/false));
+  absl::Status recorded = GetEngine().RecordEvent(event, stream_);
+  const std::lock_guard lock(mutex_);
+  pending_.back().done = event;
+  return recorded;
+}
+
+absl::Status Communicator::Drain() {
+  MYDEV_RETURN_IF_ERROR(RefuseDuringCapture(stream_, "wait for the other ranks"));
+  MYDEV_RETURN_IF_ERROR(MYDEV_DRIVER_CALL(stream_.device, StreamSynchronize, NativeStream(stream_)));
+  return health();
+}
+
+void Communicator::Abort(const absl::Status& reason) {
+  const std::lock_guard lock(mutex_);
+  failure_.Update(reason);
+  changed_.notify_all();
+}
+
+absl::Status Communicator::Close() {
+  const bool drained = Drain().ok();
+  StopWatching();
+  const std::lock_guard launching(launch_mutex_);
+  if (comm_ == nullptr) return absl::OkStatus();
+  return library_.ToStatus((drained ? library_.CommDestroy : library_.CommAbort)(comm_.exchange(nullptr)));
+}
+
+void Communicator::StopWatching() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+    changed_.notify_all();
+  }
+  if (!aborter_.joinable()) return;
+  aborter_.join();
+  retirer_.join();
+  for (const Pending& left : std::exchange(pending_, {})) {
+    if (left.done != nullptr) GetEngine().DestroyEvent(stream_.device, left.done).IgnoreError();
+  }
+}
+
+void Communicator::RetireFinished() {
+  std::unique_lock lock(mutex_);
+  while (!changed_.wait_for(lock, kWatchInterval, [&] { return stopping_ || !failure_.ok(); })) {
+    while (!pending_.empty() && pending_.front().done != nullptr) {
+      void* const event = pending_.front().done;
+      lock.unlock();
+      const absl::StatusOr<bool> happened = HasHappened(stream_.device, event);
+      if (happened.value_or(false)) GetEngine().DestroyEvent(stream_.device, event).IgnoreError();
+      lock.lock();
+      failure_.Update(happened.status());
+      if (!happened.value_or(false)) break;
+      pending_.pop_front();
+    }
+  }
+}
+
+absl::Status Communicator::FindFailure() {
+  Result state = Result::kSuccess;
+  MYDEV_RETURN_IF_ERROR(library_.ToStatus(library_.CommGetAsyncError(comm_, &state)));
+  if (state != Result::kInProgress) MYDEV_RETURN_IF_ERROR(library_.ToStatus(state));
+  for (const Pending& queued : pending_) {
+    MYDEV_REQUIRE(std::chrono::steady_clock::now() - queued.start < queued.timeout, kDeadlineExceeded, queued.name,
+                  "(): timed out after ", queued.timeout.count(),
+                  " ms. Check that every rank is alive and makes the same calls, or raise the group's timeout.");
+  }
+  return absl::OkStatus();
+}
+
+void Communicator::AbortOnFailure() {
+  std::unique_lock lock(mutex_);
+  while (failure_.ok()) {
+    if (stopping_) return;
+    changed_.wait_for(lock, kWatchInterval);
+    failure_.Update(FindFailure());
+  }
+  // A driver that has shut down with the process must not be called again.
+  if (absl::IsCancelled(failure_)) return;
+  // Flagged first: the abort lets waiting threads go on, to outputs that were never written.
+  if (!absl::IsAborted(failure_) || !pending_.empty()) FlagErrorFromHost(stream_.device, failure_);
+  lock.unlock();
+  // A launch that does not return in this time is stuck on a lost rank, and the abort is what frees it.
+  const std::unique_lock launching(launch_mutex_, 5 * kWatchInterval);
+  library_.CommAbort(comm_.exchange(nullptr));
+}
+
+}  // namespace mydev::cuda::nccl

@@ -1,0 +1,54 @@
+// Finds and opens NCCL. The few types that we need are declared here, so the build needs none of its headers.
+#pragma once
+
+#include <cuda.h>
+
+#include <array>
+#include <cstddef>
+#include <string>
+
+#include "csrc/core/status.h"
+
+namespace mydev::cuda::nccl {
+
+enum class Result : int { kSuccess = 0, kInProgress = 7 };
+enum class Reduction : int { kSum, kProduct, kMax, kMin, kAverage };
+enum class DataType : int { kInt8, kUInt8, kInt32, kUInt32, kInt64, kUInt64, kFloat16, kFloat32, kFloat64, kBFloat16 };
+
+struct UniqueId {
+  std::array<char, 128> bytes;
+};
+
+struct Comm;
+
+#define MYDEV_FOR_EACH_NCCL_FUNCTION(X)                                                      \
+  X(GetErrorString, const char*(Result))                                                     \
+  X(GetLastError, const char*(Comm*))                                                        \
+  X(GetUniqueId, Result(UniqueId*))                                                          \
+  X(CommInitRank, Result(Comm**, int, UniqueId, int))                                        \
+  X(CommGetAsyncError, Result(Comm*, Result*))                                               \
+  X(CommAbort, Result(Comm*))                                                                \
+  X(CommDestroy, Result(Comm*))                                                              \
+  X(GroupStart, Result())                                                                    \
+  X(GroupEnd, Result())                                                                      \
+  X(Broadcast, Result(const void*, void*, size_t, DataType, int, Comm*, CUstream))           \
+  X(Reduce, Result(const void*, void*, size_t, DataType, Reduction, int, Comm*, CUstream))   \
+  X(AllReduce, Result(const void*, void*, size_t, DataType, Reduction, Comm*, CUstream))     \
+  X(ReduceScatter, Result(const void*, void*, size_t, DataType, Reduction, Comm*, CUstream)) \
+  X(AllGather, Result(const void*, void*, size_t, DataType, Comm*, CUstream))                \
+  X(Send, Result(const void*, size_t, DataType, int, Comm*, CUstream))                       \
+  X(Recv, Result(void*, size_t, DataType, int, Comm*, CUstream))
+
+struct Library {
+#define MYDEV_MEMBER(name, ...) std::add_pointer_t<__VA_ARGS__> name = nullptr;
+  MYDEV_FOR_EACH_NCCL_FUNCTION(MYDEV_MEMBER)
+#undef MYDEV_MEMBER
+
+  // An error carries NCCL's own account of it.
+  absl::Status ToStatus(Result result) const;
+};
+
+// Opens NCCL at the first call, which must follow LoadLibraries(): the real one for a real driver, else the stand-in.
+const absl::StatusOr<Library>& GetLibrary();
+
+}  // namespace mydev::cuda::nccl

@@ -1,0 +1,78 @@
+"""Registers the torch.distributed backend "mydev", and has scripts written for "nccl" or "gloo" reach it."""
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from torch_mydev import _C
+from torch_mydev.device._utils import uses_host_memory
+
+_NAME = "mydev"
+
+
+def register() -> None:
+    if not dist.is_available() or not dist.is_gloo_available():
+        return
+    dist.Backend.register_backend(_NAME, _create_backend, devices=["cpu", _NAME])
+    dist.Backend.backend_capability[dist.Backend.GLOO].append(_NAME)
+    c10d = dist.distributed_c10d
+    c10d._new_process_group_helper = _with_mydev(c10d._new_process_group_helper)
+
+
+def _create_backend(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
+    gloo: Any = dist.ProcessGroupGloo(dist.PrefixStore("gloo/", store), rank, size, timeout)
+    problem = _C.why_no_nccl()
+    # Either every rank uses NCCL, or none does.
+    has_nccl = torch.tensor([problem is None], dtype=torch.int32, device="cpu")
+    with torch._C._DisableTorchDispatch():
+        gloo.allreduce([has_nccl]).wait()
+    use_nccl = has_nccl.item() == size
+    if not use_nccl and not uses_host_memory():
+        warnings.warn(
+            "Collectives on mydev will go through pinned memory and Gloo, which is slower than NCCL. "
+            f"{problem or 'Another rank has no NCCL.'} Passing backend='gloo' silences this.",
+            stacklevel=2,
+        )
+    return _C.new_process_group(gloo, store, timeout, use_nccl)
+
+
+def _translate(backend: str) -> str:
+    """PyTorch's own choice for no backend would leave out CPU tensors, and its NCCL backend takes only CUDA's."""
+    if backend in (dist.Backend.UNDEFINED, dist.Backend.NCCL):
+        return _NAME
+    ours = {f"{_NAME}:nccl"} if dist.is_nccl_available() else {f"{_NAME}:nccl", "cuda:nccl"}
+    return ",".join(f"{_NAME}:{_NAME}" if pair in ours else pair for pair in backend.split(","))
+
+
+def _complete_group(group: Any, store: Any, backend: dist.Backend, timeout: timedelta) -> None:
+    chosen = dist.BackendConfig(backend).get_device_backend_map()
+    types = dist.ProcessGroup.BackendType
+    if chosen.get(_NAME) == dist.Backend.GLOO:
+        # Gloo itself refuses our tensors.
+        device = torch.device(_NAME)
+        adapter = _C.new_process_group(group._get_backend(device), store, timeout, False)
+        group._register_backend(device, types.CUSTOM, adapter)
+    # Once any backend has been registered, PyTorch leaves a list of backends without a default.
+    if group._get_backend_name() == "undefined":
+        group._set_default_backend(types.GLOO if dist.Backend.GLOO in chosen.values() else types.CUSTOM)
+
+
+def _with_mydev(make_group: Callable[..., Any]) -> Any:
+    """Wraps the function behind init_process_group() and new_group(): PyTorch has no hook for a built-in name."""
+
+    @functools.wraps(make_group)
+    def make(*args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(make_group).bind(*args, **kwargs)
+        backend = call.arguments["backend"] = dist.Backend(_translate(call.arguments["backend"]))
+        group, store = make_group(*call.args, **call.kwargs)
+        if type(group) is dist.ProcessGroup:
+            _complete_group(group, store, backend, call.arguments["timeout"])
+        return group, store
+
+    return make
