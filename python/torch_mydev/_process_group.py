@@ -23,6 +23,9 @@ def register() -> None:
     dist.Backend.backend_capability[dist.Backend.GLOO].append(_NAME)
     c10d = dist.distributed_c10d
     c10d._new_process_group_helper = _with_mydev(c10d._new_process_group_helper)
+    # For "nccl" it would warn that PyTorch has none.
+    default_timeout = c10d._get_default_timeout
+    c10d._get_default_timeout = lambda backend: default_timeout(_translate(backend))
 
 
 def _create_backend(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
@@ -30,8 +33,7 @@ def _create_backend(store: Any, rank: int, size: int, timeout: timedelta) -> Any
     problem = _C.why_no_nccl()
     # Either every rank uses NCCL, or none does.
     has_nccl = torch.tensor([problem is None], dtype=torch.int32, device="cpu")
-    with torch._C._DisableTorchDispatch():
-        gloo.allreduce([has_nccl]).wait()
+    gloo.allreduce([has_nccl]).wait()
     use_nccl = has_nccl.item() == size
     if not use_nccl and not uses_host_memory():
         warnings.warn(
@@ -42,12 +44,12 @@ def _create_backend(store: Any, rank: int, size: int, timeout: timedelta) -> Any
     return _C.new_process_group(gloo, store, timeout, use_nccl)
 
 
-def _translate(backend: str) -> str:
+def _translate(backend: str) -> dist.Backend:
     """PyTorch's own choice for no backend would leave out CPU tensors, and its NCCL backend takes only CUDA's."""
     if backend in (dist.Backend.UNDEFINED, dist.Backend.NCCL):
-        return _NAME
+        return dist.Backend(_NAME)
     ours = {f"{_NAME}:nccl"} if dist.is_nccl_available() else {f"{_NAME}:nccl", "cuda:nccl"}
-    return ",".join(f"{_NAME}:{_NAME}" if pair in ours else pair for pair in backend.split(","))
+    return dist.Backend(",".join(f"{_NAME}:{_NAME}" if pair in ours else pair for pair in backend.split(",")))
 
 
 def _complete_group(group: Any, store: Any, backend: dist.Backend, timeout: timedelta) -> None:
@@ -55,9 +57,12 @@ def _complete_group(group: Any, store: Any, backend: dist.Backend, timeout: time
     types = dist.ProcessGroup.BackendType
     if chosen.get(_NAME) == dist.Backend.GLOO:
         # Gloo itself refuses our tensors.
-        device = torch.device(_NAME)
+        device, name, description = torch.device(_NAME), group.group_name, group.group_desc
         adapter = _C.new_process_group(group._get_backend(device), store, timeout, False)
         group._register_backend(device, types.CUSTOM, adapter)
+        # A group keeps these in its backends.
+        group._set_group_name(name)
+        group._set_group_desc(description)
     # Once any backend has been registered, PyTorch leaves a list of backends without a default.
     if group._get_backend_name() == "undefined":
         group._set_default_backend(types.GLOO if dist.Backend.GLOO in chosen.values() else types.CUSTOM)
@@ -69,7 +74,10 @@ def _with_mydev(make_group: Callable[..., Any]) -> Any:
     @functools.wraps(make_group)
     def make(*args: Any, **kwargs: Any) -> Any:
         call = inspect.signature(make_group).bind(*args, **kwargs)
-        backend = call.arguments["backend"] = dist.Backend(_translate(call.arguments["backend"]))
+        backend = call.arguments["backend"] = _translate(call.arguments["backend"])
+        # A bound device makes DeviceMesh call split_group(), which we lack. We connect at first use anyway.
+        if getattr(call.arguments.get("device_id"), "type", None) == _NAME:
+            call.arguments["device_id"] = None
         group, store = make_group(*call.args, **call.kwargs)
         if type(group) is dist.ProcessGroup:
             _complete_group(group, store, backend, call.arguments["timeout"])

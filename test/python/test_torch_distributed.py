@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -20,9 +21,13 @@ def checks_of(module):
 
 COLLECTIVES = checks_of(collectives)
 EVERYDAY = [*COLLECTIVES, *checks_of(training), "special.ranks_of_one_host_share_a_task"]
+if torch.mydev.engine() == "host":
+    EVERYDAY.append("collectives.a_weight_that_a_collective_writes_is_packed_afresh")
 SELDOM = [
     "special.checkpoint_of_two_ranks_loads",
     "special.compiled_collectives",
+    "special.ddp_with_sparse_gradients_unused_parameters_and_shared_statistics",
+    "special.fsdp2_on_a_mesh_of_two_dimensions",
     "special.graphs_replay_nccl_and_refuse_gloo",
     "special.a_rank_that_stalls_or_dies_makes_the_others_raise",
 ]
@@ -117,13 +122,15 @@ def test_the_trainer_on_two_ranks_matches_one_process(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_manuals_example_trains(tmp_path):
+@pytest.mark.parametrize("careless", [False, True], ids=["as written", "debugged and never destroyed"])
+def test_the_manuals_example_trains(tmp_path, careless):
     page = (HERE.parents[1] / "docs" / "torch-distributed.md").read_text()
     script = page.split("```python\n")[1].split("```")[0]
-    (tmp_path / "train.py").write_text(script)
-    launch = Launch(tmp_path, [*LOCALLY, "--nproc-per-node=2", tmp_path / "train.py"]).finish()
+    (tmp_path / "train.py").write_text(script.replace("torch.distributed.destroy_process_group()", "") if careless else script)
+    arguments = [*LOCALLY, "--nproc-per-node=2", tmp_path / "train.py"]
+    launch = Launch(tmp_path, arguments, TORCH_DISTRIBUTED_DEBUG="DETAIL" if careless else "OFF").finish()
     launch.assert_ended_well()
-    losses = [float(line.split()[1]) for line in launch.output.splitlines() if line.startswith("loss ")]
+    losses = [float(loss) for loss in re.findall(r"loss (\d+\.\d{6})", launch.output)]
     assert len(script.splitlines()) < 20 and len(losses) == 2 and max(losses) < 0.01
 
 

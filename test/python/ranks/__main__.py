@@ -12,7 +12,8 @@ import torch_mydev  # noqa: F401
 
 torch.mydev.set_device(int(os.environ["LOCAL_RANK"]))
 if (backend := os.environ.get("RANKS_BACKEND")) != "later":
-    dist.init_process_group(backend, timeout=timedelta(seconds=120))
+    bound = {"device_id": torch.mydev.current_device()} if backend else {}
+    dist.init_process_group(backend, timeout=timedelta(seconds=120), **bound)
 rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 for name in sys.argv[1:]:
     module, function = name.split(".")

@@ -4,6 +4,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
+from test_packed_weights import packed_weight, read
 from torch.distributed import ReduceOp
 
 
@@ -206,12 +207,12 @@ def check_coalesced_and_functional_collectives(rank, size):
     same(functional.all_to_all_single(part(rank), None, None, world).wait(), parts(size).chunk(size, 1)[rank].flatten())
 
 
-def check_a_weight_that_a_collective_writes_is_not_read_from_its_packed_copy(rank, size):
-    inputs, weight = torch.ones(8, 256, device="mydev"), torch.ones(256, 256, device="mydev")
-    for factor in (1, size):
-        for _ in range(6):
-            same(torch.nn.functional.linear(inputs, weight), torch.full((8, 256), 256.0 * factor))
-        dist.all_reduce(weight)
+def a_weight_that_a_collective_writes_is_packed_afresh(rank, size):
+    weight = packed_weight()
+    dist.broadcast(weight, 0)
+    before = read(weight, times=3)
+    dist.all_reduce(weight)
+    same(read(weight), before * size)
 
 
 def check_an_all_reduce_takes_no_memory(rank, size):

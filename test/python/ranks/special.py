@@ -10,10 +10,11 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch_mydev
+from torch import nn
 from torch_mydev import distribute
 
 from ranks.collectives import part, parts, same, transport
-from ranks.training import assert_matches_one_process, fully_sharded, network
+from ranks.training import assert_matches_one_process, fully_sharded, network, share, train
 
 TIMEOUT = timedelta(seconds=3)
 
@@ -37,6 +38,35 @@ def compiled_collectives(rank, size):
         return functional.reduce_scatter_tensor(gathered + 1, "sum", 0, dist.group.WORLD) / size
 
     same(program(part(rank)), 2 * parts(size).sum(0) + parts(size)[rank] + 1)
+
+
+def ddp_with_sparse_gradients_unused_parameters_and_shared_statistics(rank, size):
+    class Model(nn.Module):
+        def __init__(self, norm):
+            super().__init__()
+            torch.manual_seed(0)
+            self.layers = nn.Sequential(nn.Embedding(5, 4, sparse=True), norm(4), nn.Linear(4, 1))
+            self.unused = nn.Linear(1, 1)
+
+        def forward(self, tokens):
+            return self.layers(tokens).square().mean()
+
+    tokens, alone = torch.arange(6) % 5, Model(nn.BatchNorm1d)
+    alone(tokens).backward()
+    model = nn.parallel.DistributedDataParallel(Model(nn.SyncBatchNorm).to("mydev"), find_unused_parameters=True)
+    model(tokens.chunk(size)[rank].to("mydev")).backward()
+    layers = model.module.layers
+    assert layers[0].weight.grad.is_sparse and model.module.unused.weight.grad is None
+    same(layers[1].running_var, alone.layers[1].running_var)
+    for actual, expected in zip(layers.parameters(), alone.layers.parameters(), strict=True):
+        same(actual.grad.to_dense(), expected.grad.to_dense())
+
+
+def fsdp2_on_a_mesh_of_two_dimensions(rank, size):
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = dist.init_device_mesh("mydev", (size, 1), mesh_dim_names=("replicate", "shard"))
+    assert_matches_one_process(train(fully_shard(network(), mesh=mesh), share(rank, size)))
 
 
 def graphs_replay_nccl_and_refuse_gloo(rank, size):
