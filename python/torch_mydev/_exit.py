@@ -2,6 +2,7 @@
 
 backward() returns before the device's autograd thread has dropped the pass's Python objects. If the interpreter starts to
 shut down in between, it ends that thread inside a C++ destructor. PyTorch has no call that waits for it.
+The same goes for Gloo's threads and the tensors of the last collective.
 """
 
 import atexit
@@ -28,6 +29,6 @@ def _is_any_running() -> bool:
     for thread in Path("/proc/self/task").glob("*"):
         with contextlib.suppress(OSError):
             name, _, state = (thread / "stat").read_bytes().rpartition(b") ")
-            if b"(pt_autograd" in name and not state.startswith(b"S"):
+            if (b"(pt_autograd" in name or b"(pt_gloo_runloop" in name) and not state.startswith(b"S"):
                 return True
     return False

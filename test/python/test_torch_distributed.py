@@ -126,7 +126,9 @@ def test_the_trainer_on_two_ranks_matches_one_process(tmp_path):
 def test_the_manuals_example_trains(tmp_path, careless):
     page = (HERE.parents[1] / "docs" / "torch-distributed.md").read_text()
     script = page.split("```python\n")[1].split("```")[0]
-    (tmp_path / "train.py").write_text(script.replace("torch.distributed.destroy_process_group()", "") if careless else script)
+    (tmp_path / "train.py").write_text(
+        script.replace("torch.distributed.destroy_process_group()", "") if careless else script
+    )
     arguments = [*LOCALLY, "--nproc-per-node=2", tmp_path / "train.py"]
     launch = Launch(tmp_path, arguments, TORCH_DISTRIBUTED_DEBUG="DETAIL" if careless else "OFF").finish()
     launch.assert_ended_well()
