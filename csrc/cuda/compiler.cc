@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <cstring>
+#include <numeric>
 
 #include "absl/cleanup/cleanup.h"
 #include "csrc/cuda/digest.h"
@@ -17,6 +17,7 @@ namespace mydev::cuda {
 namespace {
 
 constexpr uintmax_t kDiskCacheBytes = uintmax_t{1} << 30;
+constexpr size_t kMaxParameterBytes = 4096;
 constexpr char kEntryFormat[] = "symbol, probe, image, log, parameter sizes";
 
 std::atomic<int64_t> compiles = 0;
@@ -37,20 +38,33 @@ DiskCache& GetDiskCache() {
   return *cache;
 }
 
+// A card newer than NVRTC runs a CUBIN for the first of its generation; failing that, the driver translates the PTX.
+// A closer one could be for a Tegra chip (sm_87, sm_101), whose code runs on no other.
+absl::StatusOr<int> TargetFor(int architecture) {
+  const Nvrtc& nvrtc = GetLibraries().nvrtc;
+  int target = 0;
+  for (const int known : nvrtc.architectures) {
+    if (known == architecture || (known < architecture && known % 10 == 0)) target = known;
+  }
+  MYDEV_REQUIRE(target != 0, kInvalidArgument, "NVRTC ", nvrtc.major, ".", nvrtc.minor, " cannot compile for sm_",
+                architecture);
+  return target;
+}
+
 absl::StatusOr<Job> PlanJob(const Program& program, int architecture) {
   const Nvrtc& nvrtc = GetLibraries().nvrtc;
-  const auto newer = std::ranges::upper_bound(nvrtc.architectures, architecture);
-  MYDEV_REQUIRE(newer != nvrtc.architectures.begin(), kInvalidArgument, "NVRTC ", nvrtc.major, ".", nvrtc.minor,
-                " cannot compile for sm_", architecture);
-  // A card newer than NVRTC runs a CUBIN of its own generation; failing that, the driver translates the PTX.
-  const int target = *std::prev(newer);
+  MYDEV_REQUIRE(program.source.find('\0') == std::string::npos && program.name.find('\0') == std::string::npos,
+                kInvalidArgument,
+                "The kernel's source or name holds a NUL character. If it comes from a UTF-16 file, "
+                "read that with encoding=\"utf-16\".");
+  MYDEV_ASSIGN_OR_RETURN(const int target, TargetFor(architecture));
   Job job = {program,
              IncludedFiles(program.source, EmbeddedKernelFiles()),
              {Cat("-arch=sm_", target), "-std=c++20", "-default-device", "--ptxas-options=-v"},
              GetLibraries().driver_wants_ptx || target / 10 != architecture / 10};
   if (program.is_foreign) job.options.emplace_back("-lineinfo");
   // NVRTC's own cache opens the driver and hides ptxas's log.
-  if (nvrtc.major >= 13) job.options.emplace_back("--no-cache");
+  if (std::pair(nvrtc.major, nvrtc.minor) >= std::pair(12, 9)) job.options.emplace_back("--no-cache");
   return job;
 }
 
@@ -79,17 +93,20 @@ Binary FromFields(std::vector<std::string> fields) {
   return {std::move(fields[0]), std::move(fields[1]), std::move(fields[2]), std::move(fields[3]), std::move(sizes)};
 }
 
-std::string ReadOutput(nvrtcProgram program, nvrtcResult (*get_size)(nvrtcProgram, size_t*),
-                       nvrtcResult (*get)(nvrtcProgram, char*)) {
+absl::StatusOr<std::string> ReadOutput(nvrtcProgram program, nvrtcResult (*get_size)(nvrtcProgram, size_t*),
+                                       nvrtcResult (*get)(nvrtcProgram, char*)) {
   size_t size = 0;
-  get_size(program, &size);
+  nvrtcResult result = get_size(program, &size);
   std::string output(size, '\0');
-  if (size > 0) get(program, output.data());
+  if (result == NVRTC_SUCCESS && size > 0) result = get(program, output.data());
+  MYDEV_REQUIRE(result == NVRTC_SUCCESS, kInternal, "NVRTC's output cannot be read (",
+                GetLibraries().nvrtc.GetErrorString(result), ").");
   return output;
 }
 
-std::string UpToNul(std::string text) {
-  text.resize(std::strlen(text.c_str()));
+// NVRTC ends its texts with a NUL, and in the log it puts another before ptxas's errors.
+std::string WithoutNuls(std::string text) {
+  std::erase(text, '\0');
   return text;
 }
 
@@ -119,21 +136,30 @@ absl::StatusOr<Binary> RunNvrtc(const Job& job) {
   if (result == NVRTC_SUCCESS) result = nvrtc.CompileProgram(program, options.size(), options.data());
   if (result == NVRTC_SUCCESS) result = nvrtc.GetLoweredName(program, expression, &symbol);
   if (result == NVRTC_SUCCESS && probed) result = nvrtc.GetLoweredName(program, probe.c_str(), &probe_symbol);
-  std::string log = UpToNul(ReadOutput(program, nvrtc.GetProgramLogSize, nvrtc.GetProgramLog));
+  const absl::StatusOr<std::string> log = ReadOutput(program, nvrtc.GetProgramLogSize, nvrtc.GetProgramLog);
   MYDEV_REQUIRE(result == NVRTC_SUCCESS, kInvalidArgument, "The kernel '", job.program.name, "' did not compile (",
-                nvrtc.GetErrorString(result), "):\n", log);
+                nvrtc.GetErrorString(result), "):\n", WithoutNuls(log.value_or("")));
+  MYDEV_RETURN_IF_ERROR(log.status());
 
-  std::string ptx = UpToNul(ReadOutput(program, nvrtc.GetPTXSize, nvrtc.GetPTX));
-  MYDEV_ASSIGN_OR_RETURN(std::vector<size_t> sizes, PtxParameterSizes(ptx, symbol));
-  return Binary{symbol, probe_symbol,
-                job.want_ptx ? std::move(ptx) : ReadOutput(program, nvrtc.GetCUBINSize, nvrtc.GetCUBIN), std::move(log),
-                std::move(sizes)};
+  MYDEV_ASSIGN_OR_RETURN(std::string image, ReadOutput(program, nvrtc.GetPTXSize, nvrtc.GetPTX));
+  image = WithoutNuls(std::move(image));
+  MYDEV_ASSIGN_OR_RETURN(std::vector<size_t> sizes, PtxParameterSizes(image, symbol));
+  const size_t parameter_bytes = std::reduce(sizes.begin(), sizes.end());
+  MYDEV_REQUIRE(parameter_bytes <= kMaxParameterBytes, kInvalidArgument, "The kernel '", job.program.name, "' has ",
+                parameter_bytes, " bytes of parameters, and the limit is ", kMaxParameterBytes,
+                ". Pass large values in a tensor.");
+  if (!job.want_ptx) {
+    MYDEV_ASSIGN_OR_RETURN(image, ReadOutput(program, nvrtc.GetCUBINSize, nvrtc.GetCUBIN));
+  }
+  return Binary{symbol, probe_symbol, std::move(image), WithoutNuls(*log), std::move(sizes)};
 }
 
 }  // namespace
 
 Program ProgramFromSource(std::string_view source, std::string_view name) {
-  return {Cat(source, kSignatureProbe), std::string(name), std::string(name), /*is_foreign=*/true};
+  // The blank line ends a last one that has a backslash.
+  return {Cat(NormalizeSource(source), "\n", kSignatureProbe), std::string(name), std::string(name),
+          /*is_foreign=*/true};
 }
 
 Program ProgramFromPrelude(std::string_view prelude, std::string_view instantiation) {
@@ -154,7 +180,8 @@ absl::StatusOr<Binary> Compile(const Program& program, int architecture) {
   MYDEV_ASSIGN_OR_RETURN(Binary binary, RunNvrtc(job));
   ++compiles;
   compile_seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  GetDiskCache().Write(key, ToFields(binary));
+  // The key does not cover files on the disk, which may be edited.
+  if (!IncludesOtherFiles(program.source, job.headers)) GetDiskCache().Write(key, ToFields(binary));
   return binary;
 }
 

@@ -92,6 +92,8 @@ class CudaEngine final : public Engine {
   }
 
   absl::Status Free(int device, void* data, size_t /*bytes*/) override {
+    // The driver promises only that cuMemFree "may" wait for the work that uses the memory.
+    MYDEV_RETURN_IF_ERROR(IgnoreShutdown(MYDEV_DRIVER_CALL(device, CtxSynchronize)));
     return IgnoreShutdown(MYDEV_DRIVER_CALL(device, MemFree, DevicePointer(data)));
   }
 
@@ -126,6 +128,9 @@ class CudaEngine final : public Engine {
     MYDEV_ASSIGN_OR_RETURN(CUcontext target_context, PrimaryContext(to.device));
     MYDEV_ASSIGN_OR_RETURN(CUcontext source_context, PrimaryContext(from.device));
     MYDEV_RETURN_IF_ERROR(TryPeerAccess(stream.device, stream.device == to.device ? from.device : to.device));
+    // The peer form cannot be captured. With unified addressing, the plain one finds the devices from the addresses.
+    MYDEV_ASSIGN_OR_RETURN(const bool capturing, IsCapturing(stream));
+    if (capturing) return MYDEV_DRIVER_CALL(stream.device, MemcpyDtoDAsync, target, source, bytes, queue);
     return MYDEV_DRIVER_CALL(stream.device, MemcpyPeerAsync, target, target_context, source, source_context, bytes,
                              queue);
   }

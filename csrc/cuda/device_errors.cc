@@ -73,7 +73,10 @@ absl::Status PrepareErrorRecord(int device) {
   CUdeviceptr mapped = 0;
   MYDEV_RETURN_IF_ERROR(MYDEV_DRIVER_CALL(device, MemHostAlloc, &record, sizeof(device::ErrorRecord),
                                           CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
-  MYDEV_RETURN_IF_ERROR(MYDEV_DRIVER_CALL(device, MemHostGetDevicePointer, &mapped, record, 0));
+  if (absl::Status status = MYDEV_DRIVER_CALL(device, MemHostGetDevicePointer, &mapped, record, 0); !status.ok()) {
+    status.Update(MYDEV_DRIVER_CALL(device, MemFreeHost, record));
+    return status;
+  }
   flag.sink.record = reinterpret_cast<device::ErrorRecord*>(mapped);
   flag.host_record = new (record) device::ErrorRecord{};
   return absl::OkStatus();
@@ -97,13 +100,18 @@ absl::Status TakeFlaggedError(int device) {
   if (number == 0) return absl::OkStatus();  // Another thread took it.
   const std::string first = Cat(record->values[0]);
   const std::string second = Cat(record->values[1]);
-  MYDEV_RETURN_IF_ERROR(ClearClaim(device, flag.sink.claim));
+  if (absl::Status cleared = ClearClaim(device, flag.sink.claim); !cleared.ok()) {
+    flagged_site = static_cast<int32_t>(number);  // Or the claim would stay taken, and hide every later error.
+    return cleared;
+  }
   MYDEV_REQUIRE(number <= registry.sites.size(), kInternal, "A kernel overwrote the error record of mydev:", device);
   const Site& site = registry.sites[number - 1];
-  return MakeError(
-      site.code,
-      Cat(site.op, site.op.empty() ? "" : "(): ", absl::StrReplaceAll(site.message, {{"$0", first}, {"$1", second}}),
-          " (found by a kernel on mydev:", device, ", so reported at the next synchronisation)"));
+  // An assertion's text is the user's, and has no placeholders.
+  const std::string message = site.code == absl::StatusCode::kFailedPrecondition
+                                  ? site.message
+                                  : absl::StrReplaceAll(site.message, {{"$0", first}, {"$1", second}});
+  return MakeError(site.code, Cat(site.op, site.op.empty() ? "" : "(): ", message, " (found by a kernel on mydev:",
+                                  device, ", so reported at the next synchronisation)"));
 }
 
 absl::StatusOr<device::ErrorSink> GetErrorSink(int device, absl::StatusCode code, std::string_view message) {

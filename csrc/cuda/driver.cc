@@ -10,8 +10,9 @@ namespace mydev::cuda {
 namespace {
 
 std::array<std::atomic<CUcontext>, kMaxDevices> primary_contexts{};
-// The context that we last left current on this thread. Any other was put there by another library.
-thread_local CUcontext context_left_current = nullptr;
+
+// CUDA_ERROR_CONTAINED, which older headers lack.
+constexpr int kContained = 226;
 
 bool IsSticky(CUresult result) {
   switch (result) {
@@ -24,9 +25,11 @@ bool IsSticky(CUresult result) {
     case CUDA_ERROR_INVALID_ADDRESS_SPACE:
     case CUDA_ERROR_INVALID_PC:
     case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_MPS_CLIENT_TERMINATED:
+    case CUDA_ERROR_EXTERNAL_DEVICE:
       return true;
     default:
-      return false;
+      return result == kContained;
   }
 }
 
@@ -56,8 +59,8 @@ absl::Status DriverError(CUresult result, std::string_view function, int device,
       Cat(function, " failed", device == kNoDevice ? "" : Cat(" on mydev:", device), ": ", Driver().Describe(result));
   if (IsSticky(result)) {
     message +=
-        "\nA kernel has crashed, perhaps one launched earlier, and the driver will refuse all further work on this "
-        "device until the process ends. To find the kernel, run again with CUDA_LAUNCH_BLOCKING=1, or on the "
+        "\nA kernel has crashed, perhaps one launched earlier, and the driver will refuse all further work "
+        "until the process ends. To find the kernel, run again with CUDA_LAUNCH_BLOCKING=1, or on the "
         "simulator with MYDEV_ENGINE=sim MYDEV_SIM_STRICT=1.";
   }
   return MakeError(CodeOf(result), message, where);
@@ -81,16 +84,15 @@ absl::Status ContextScope::Enter(int device) {
   MYDEV_ASSIGN_OR_RETURN(CUcontext wanted, PrimaryContext(device));
   // Asked every time, since another library may have changed it. The driver only reads a thread-local.
   CUcontext current = nullptr;
-  Driver().CtxGetCurrent(&current);
+  if (const CUresult result = Driver().CtxGetCurrent(&current); result != CUDA_SUCCESS) {
+    return DriverError(result, "cuCtxGetCurrent", device);
+  }
   if (current == wanted) return absl::OkStatus();
   if (const CUresult result = Driver().CtxSetCurrent(wanted); result != CUDA_SUCCESS) {
     return DriverError(result, "cuCtxSetCurrent", device);
   }
-  if (current == nullptr || current == context_left_current) {
-    context_left_current = wanted;
-  } else {
-    displaced_ = current;
-  }
+  // Even one that we made current goes back: libraries share primary contexts, and one may have chosen it since.
+  displaced_ = current;
   return absl::OkStatus();
 }
 

@@ -38,7 +38,7 @@ absl::StatusOr<CUcontext> PrimaryContext(int device);
 // A device that has a context already, else 0. A context costs hundreds of megabytes.
 int AnyActiveDevice();
 
-// Makes a device's primary context current. Another library's context is put back afterwards; ours stays.
+// Makes a device's primary context current. The thread's earlier one, if it had one, is put back afterwards.
 class ContextScope {
  public:
   explicit ContextScope(int device) : status_(Enter(device)) {}

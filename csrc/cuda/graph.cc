@@ -3,12 +3,15 @@
 #include <utility>
 
 #include "csrc/cuda/driver.h"
+#include "csrc/cuda/error_delivery.h"
 #include "csrc/runtime/activity.h"
 #include "csrc/runtime/allocators.h"
 
 namespace mydev::cuda {
 
 absl::StatusOr<std::unique_ptr<Graph>> Graph::BeginCapture(Stream stream, PoolId pool) {
+  // The stream may be another library's, and so the first that the device sees.
+  MYDEV_RETURN_IF_ERROR(PrepareErrorRecord(stream.device));
   MYDEV_ASSIGN_OR_RETURN(CapturePtr capture, mydev::BeginCapture(stream, pool));
   std::unique_ptr<Graph> graph(new Graph(stream, std::move(capture)));
   // Relaxed, because the allocator may need a new segment and the JIT a new module.

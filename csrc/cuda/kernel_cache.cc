@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "csrc/cuda/embedded_kernels.h"
 #include "csrc/cuda/kernel_state.h"
+#include "csrc/cuda/source_text.h"
 #include "csrc/runtime/fork.h"
 
 namespace mydev::cuda {
@@ -80,6 +81,10 @@ absl::StatusOr<Program> ProgramFromFile(std::string_view file, std::string_view 
 }  // namespace
 
 absl::StatusOr<Kernel> KernelFromSource(std::string_view source, std::string_view name) {
+  // A file on the disk may have been edited since the last time.
+  if (IncludesOtherFiles(NormalizeSource(source), EmbeddedKernelFiles())) {
+    return Kernel(std::make_shared<Kernel::State>(ProgramFromSource(source, name)));
+  }
   return GetCaches().sources.Get(source, name, ProgramFromSource);
 }
 

@@ -1,5 +1,6 @@
 #include "csrc/cuda/kernel_state.h"
 
+#include "csrc/runtime/capture.h"
 #include "csrc/runtime/runtime.h"
 
 namespace mydev::cuda {
@@ -21,9 +22,12 @@ class RetiredModules {
       if (modules_[device].size() < kBatch) return absl::OkStatus();
       batch.swap(modules_[device]);
     }
-    MYDEV_RETURN_IF_ERROR(MYDEV_DRIVER_CALL(device, CtxSynchronize));
-    for (CUmodule module : batch) MYDEV_RETURN_IF_ERROR(MYDEV_DRIVER_CALL(device, ModuleUnload, module));
-    return absl::OkStatus();
+    absl::Status status = MYDEV_DRIVER_CALL(device, CtxSynchronize);
+    for (CUmodule module : batch) {
+      if (status.ok()) status = MYDEV_DRIVER_CALL(device, ModuleUnload, module);
+      if (!status.ok()) Add(device, module);
+    }
+    return status;
   }
 
  private:
@@ -73,7 +77,8 @@ absl::StatusOr<const LoadedKernel*> Kernel::State::LoadFor(Stream stream) {
   MYDEV_ASSIGN_OR_RETURN(const bool capturing, IsCapturing(stream));
   if (capturing) captured_ = true;
   if (const LoadedKernel* kernel = loaded_[stream.device].load(std::memory_order_acquire)) return kernel;
-  if (!capturing) MYDEV_RETURN_IF_ERROR(GetRetiredModules().UnloadIfMany(stream.device));
+  // Waiting for the device would invalidate a capture on any of its streams.
+  if (!capturing && !IsAnyStreamCapturing()) MYDEV_RETURN_IF_ERROR(GetRetiredModules().UnloadIfMany(stream.device));
   return Load(stream.device);
 }
 
@@ -85,7 +90,7 @@ absl::StatusOr<const LoadedKernel*> Kernel::State::Load(int device) {
   MYDEV_RETURN_IF_ERROR(MYDEV_DRIVER_CALL(device, ModuleLoadData, &kernel.module, kernel.binary->image.c_str()),
                         "loading the kernel '", name(), "'");
   if (absl::Status found = FindFunction(device, kernel); !found.ok()) {
-    GetRetiredModules().Add(device, kernel.module);
+    if (!MYDEV_DRIVER_CALL(device, ModuleUnload, kernel.module).ok()) GetRetiredModules().Add(device, kernel.module);
     return WithContext(found, Cat("loading the kernel '", name(), "'"));
   }
   return loaded_[device] = new LoadedKernel(kernel);

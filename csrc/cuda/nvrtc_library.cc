@@ -24,7 +24,8 @@ absl::StatusOr<Nvrtc> Bind(const SharedLibrary& library, int driver_major) {
 #define MYDEV_BIND(name) MYDEV_RETURN_IF_ERROR(library.Require("nvrtc" #name, nvrtc.name));
   MYDEV_FOR_EACH_NVRTC_FUNCTION(MYDEV_BIND)
 #undef MYDEV_BIND
-  nvrtc.Version(&nvrtc.major, &nvrtc.minor);
+  MYDEV_REQUIRE(nvrtc.Version(&nvrtc.major, &nvrtc.minor) == NVRTC_SUCCESS, kFailedPrecondition, nvrtc.path.string(),
+                " does not give its version");
   MYDEV_REQUIRE(nvrtc.major >= kOldestMajor, kFailedPrecondition, nvrtc.path.string(), " is NVRTC ", nvrtc.major,
                 ", which is too old");
   MYDEV_REQUIRE(nvrtc.major <= driver_major, kFailedPrecondition, nvrtc.path.string(), " is NVRTC ", nvrtc.major,
@@ -36,9 +37,9 @@ absl::StatusOr<Nvrtc> Bind(const SharedLibrary& library, int driver_major) {
                 kFailedPrecondition, nvrtc.path.string(), " has no ", builtins, " beside it");
 
   int count = 0;
-  nvrtc.GetNumSupportedArchs(&count);
-  nvrtc.architectures.resize(count);
-  nvrtc.GetSupportedArchs(nvrtc.architectures.data());
+  if (nvrtc.GetNumSupportedArchs(&count) == NVRTC_SUCCESS) nvrtc.architectures.resize(count);
+  MYDEV_REQUIRE(!nvrtc.architectures.empty() && nvrtc.GetSupportedArchs(nvrtc.architectures.data()) == NVRTC_SUCCESS,
+                kFailedPrecondition, nvrtc.path.string(), " does not list its architectures");
   std::ranges::sort(nvrtc.architectures);
   std::error_code ignored;
   nvrtc.file_size = fs::file_size(nvrtc.path, ignored);

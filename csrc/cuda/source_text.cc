@@ -4,20 +4,21 @@
 #include <charconv>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
 namespace mydev::cuda {
 namespace {
 
-// Empty if the line is no #include.
+// Empty if the line is no #include. The path of a macro is its name.
 absl::string_view IncludedPath(absl::string_view line) {
   for (const char* token : {"#", "include"}) {
     line = absl::StripLeadingAsciiWhitespace(line);
     if (!absl::ConsumePrefix(&line, token)) return {};
   }
   line = absl::StripLeadingAsciiWhitespace(line);
-  if (!absl::ConsumePrefix(&line, "\"") && !absl::ConsumePrefix(&line, "<")) return {};
+  if (!absl::ConsumePrefix(&line, "\"") && !absl::ConsumePrefix(&line, "<")) return line;
   return line.substr(0, line.find_first_of("\">"));
 }
 
@@ -57,6 +58,20 @@ std::vector<EmbeddedFile> IncludedFiles(std::string_view source, absl::Span<cons
   std::vector<EmbeddedFile> found;
   AddIncludes(source, files, found);
   return found;
+}
+
+bool IncludesOtherFiles(std::string_view source, absl::Span<const EmbeddedFile> files) {
+  const std::vector<absl::string_view> lines = absl::StrSplit(mydev::internal::Piece(source), '\n');
+  return std::ranges::any_of(lines, [&](absl::string_view line) {
+    const absl::string_view path = IncludedPath(line);
+    return !path.empty() &&
+           std::ranges::count(files, std::string_view(path.data(), path.size()), &EmbeddedFile::path) == 0;
+  });
+}
+
+std::string NormalizeSource(std::string_view source) {
+  return absl::StrReplaceAll(absl::StripPrefix(mydev::internal::Piece(source), "\xef\xbb\xbf"),
+                             {{"\r\n", "\n"}, {"\r", "\n"}});
 }
 
 absl::StatusOr<std::vector<size_t>> PtxParameterSizes(std::string_view ptx, std::string_view entry) {

@@ -57,7 +57,7 @@ absl::StatusOr<BufferPtr> CachingAllocator::Allocate(size_t bytes, Stream stream
   const CapturePtr capture = IsAnyStreamCapturing() ? CaptureOf(stream) : nullptr;
 
   std::unique_lock lock(mutex_);
-  if (!pending_uses_.empty() || !freed_during_capture_.empty()) MYDEV_RETURN_IF_ERROR(CollectFinishedBlocks(false));
+  if (!pending_uses_.empty() || !postponed_.empty()) MYDEV_RETURN_IF_ERROR(CollectFinishedBlocks(false));
   BlockPool& pool = PoolFor(capture ? capture->pool : kSharedPool, stream, small);
   Block* block = pool.Take(size);
   if (!block) {
@@ -135,12 +135,15 @@ absl::Status CachingAllocator::AddSegment(BlockPool& pool, Segment segment) {
 void CachingAllocator::Retire(Block* block) {
   if (block->other_streams.empty() && block->pool->reusable()) return Recycle(block);
   // Recording an event or freeing a segment would disturb the capture.
-  if (IsAnyStreamCapturing()) return freed_during_capture_.push_back(block);
-  for (const Stream stream : std::exchange(block->other_streams, {})) {
-    auto event = std::make_unique<Event>(engine_);
-    // Recording fails only when the device is lost, and then none of its work runs any more.
-    if (!event->Record(stream).ok()) continue;
-    pending_uses_[{stream.device, stream.id}].push_back({std::move(event), block});
+  if (IsAnyStreamCapturing()) return postponed_.push_back(block);
+  std::map<StreamKey, std::unique_ptr<Event>> events;
+  for (const Stream stream : block->other_streams) {
+    const auto& event = events[{stream.device, stream.id}] = std::make_unique<Event>(engine_);
+    if (!event->Record(stream).ok()) return postponed_.push_back(block);
+  }
+  block->other_streams.clear();
+  for (auto& [stream, event] : events) {
+    pending_uses_[stream].push_back({std::move(event), block});
     ++block->pending_events;
   }
   if (block->pending_events == 0) Recycle(block);
@@ -156,7 +159,7 @@ void CachingAllocator::Recycle(Block* block) {
 
 absl::Status CachingAllocator::CollectFinishedBlocks(bool wait) {
   if (IsAnyStreamCapturing()) return absl::OkStatus();
-  for (Block* block : std::exchange(freed_during_capture_, {})) Retire(block);
+  for (Block* block : std::exchange(postponed_, {})) Retire(block);
   if (wait) ++stats_.num_sync_all_streams;
   for (auto entry = pending_uses_.begin(); entry != pending_uses_.end();) {
     std::deque<PendingUse>& uses = entry->second;
@@ -175,12 +178,18 @@ absl::Status CachingAllocator::CollectFinishedBlocks(bool wait) {
 absl::Status CachingAllocator::ReleaseFreeSegments(BlockPool& pool) {
   absl::Status result;
   for (char* data : pool.RemoveFreeSegments()) {
-    const Segment segment = segments_.extract(data).mapped();
+    const Segment segment = segments_.at(data);
+    const absl::Status freed = device_ == Location::kHost ? engine_.FreePinned(data, segment.engine_bytes)
+                                                          : engine_.Free(device_, data, segment.engine_bytes);
+    result.Update(freed);
+    if (!freed.ok() && pool.reusable()) {
+      pool.AddSegment(data, segment.size);
+      continue;
+    }
+    segments_.erase(data);
     stats_.segment.Add(pool.small(), -1);
     stats_.reserved_bytes.Add(pool.small(), -static_cast<int64_t>(segment.size));
     ++stats_.num_device_free;
-    result.Update(device_ == Location::kHost ? engine_.FreePinned(data, segment.engine_bytes)
-                                             : engine_.Free(device_, data, segment.engine_bytes));
   }
   return result;
 }

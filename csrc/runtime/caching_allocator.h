@@ -90,7 +90,7 @@ class CachingAllocator {
   std::map<PoolId, int> pool_users_;
   std::map<const char*, Segment> segments_;
   std::map<StreamKey, std::deque<PendingUse>> pending_uses_;
-  std::vector<Block*> freed_during_capture_;
+  std::vector<Block*> postponed_;  // Freed when no event could be recorded.
 };
 
 }  // namespace mydev

@@ -1,10 +1,13 @@
 // Primary contexts, each thread's stack of them, and peer access.
 #include <algorithm>
+#include <bit>
 
 #include "csrc/sim/driver/driver.h"
 
 namespace mydev::sim {
 namespace {
+
+constexpr int kMaxPeers = 8;
 
 // Has no destructor, so it stays valid while the thread and the process wind down.
 struct ContextStack {
@@ -155,9 +158,11 @@ CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
     Context& context = CurrentContext();
     const int device = ContextOf(peer).device;
     Expect(flags == 0, "cuCtxEnablePeerAccess takes no flags");
-    if (device == context.device) Fail(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, "a device cannot be its own peer");
+    if (device == context.device) Fail(CUDA_ERROR_INVALID_CONTEXT, "a device cannot be its own peer");
     if ((context.peers >> device & 1) != 0)
       Fail(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, "device ", device, " is a peer already");
+    if (std::popcount(context.peers) == kMaxPeers)
+      Fail(CUDA_ERROR_TOO_MANY_PEERS, "without an NVSwitch a device has at most ", kMaxPeers, " peers");
     context.peers |= uint64_t{1} << device;
   });
 }

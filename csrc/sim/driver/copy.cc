@@ -71,6 +71,8 @@ CUresult CopyBetweenPeers(uint64_t to, CUcontext to_context, uint64_t from, CUco
   const CUresult contexts = Api([&] {
     ContextOf(to_context);
     ContextOf(from_context);
+    if (const auto& capture = StreamOf(handle.value_or(nullptr)).capture)
+      BreakCapture(*capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "cuMemcpyPeerAsync");
   });
   return contexts != CUDA_SUCCESS ? contexts : Copy(to, Side::kDevice, from, Side::kDevice, size, handle);
 }

@@ -19,15 +19,22 @@ namespace mydev::sim {
 
 using Work = std::function<void()>;
 
+struct Stream;
+
+// The place in a stream after its first `position` items.
+struct StreamPoint {
+  std::shared_ptr<Stream> stream;
+  uint64_t position = 0;
+};
+
 struct Graph {
   struct Node {
     Work work;
     std::vector<size_t> dependencies;  // Always earlier nodes.
   };
   std::vector<Node> nodes;
+  std::vector<StreamPoint> last_launch;  // None or one. The next launch waits for it, on whichever stream.
 };
-
-struct Stream;
 
 struct Capture {
   uint64_t id = 0;
@@ -38,12 +45,6 @@ struct Capture {
   CUgraph graph_handle = nullptr;
   bool invalidated = false;
   bool ended = false;
-};
-
-// The place in a stream after its first `position` items.
-struct StreamPoint {
-  std::shared_ptr<Stream> stream;
-  uint64_t position = 0;
 };
 
 struct Stream : std::enable_shared_from_this<Stream> {

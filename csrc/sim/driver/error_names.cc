@@ -36,6 +36,7 @@ constexpr ErrorText kErrors[] = {
     MYDEV_SIM_ERROR(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, "peer access has not been enabled"),
     MYDEV_SIM_ERROR(CUDA_ERROR_CONTEXT_IS_DESTROYED, "context is destroyed"),
     MYDEV_SIM_ERROR(CUDA_ERROR_ASSERT, "device-side assert triggered"),
+    MYDEV_SIM_ERROR(CUDA_ERROR_TOO_MANY_PEERS, "no more peers can be mapped"),
     MYDEV_SIM_ERROR(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, "the memory range is already registered"),
     MYDEV_SIM_ERROR(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, "the memory range is not registered"),
     MYDEV_SIM_ERROR(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned address"),

@@ -195,7 +195,9 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
   return Api([&] {
     Stream& stream = StreamOf(handle);
     if (stream.capture) BreakCapture(*stream.capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "cuGraphLaunch");
-    Submit(stream, [graph = TheDriver().executable_graphs.Get(executable)] { RunGraph(*graph); });
+    const std::shared_ptr<Graph> graph = TheDriver().executable_graphs.Get(executable);
+    Submit(stream, [graph] { RunGraph(*graph); }, graph->last_launch);
+    graph->last_launch = {stream.End()};
     ++TheDriver().counters[kGraphLaunches];
   });
 }

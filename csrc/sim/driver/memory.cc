@@ -23,7 +23,7 @@ uint64_t Allocate(size_t bytes, Allocation::Kind kind, std::string_view call) {
   return allocation.base;
 }
 
-// Like the real driver, waits for the work that might use the memory.
+// The driver "may" wait for the work that uses the memory. Work that strict mode has put off finds device memory gone.
 void Free(uint64_t address, Allocation::Kind kind, std::string_view call) {
   AddressSpace& memory = TheDriver().memory;
   CurrentContext();
@@ -33,7 +33,7 @@ void Free(uint64_t address, Allocation::Kind kind, std::string_view call) {
     Fail(kind == Allocation::kRegistered ? CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED : CUDA_ERROR_INVALID_VALUE, call,
          " cannot release ", Hex(address), " (", memory.DescribeNearest(address), ")");
   }
-  RunAllWork(std::nullopt);
+  if (kind != Allocation::kDevice) RunAllWork(std::nullopt);
   memory.Free(address);
 }
 

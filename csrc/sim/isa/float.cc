@@ -99,13 +99,22 @@ void DecodeDivide(Decoder& d) {
   });
 }
 
+// All that the .approx.ftz.f64 instructions read and write of a double: its upper word, flushed.
+Value UpperWord(Decoder& d, Value value) {
+  return d.Map([](uint64_t x) { return (x >> 52 & 0x7ff) == 0 ? x >> 63 << 63 : x >> 32 << 32; }, value);
+}
+
 template <bool kRoot, bool kReciprocal>
 void DecodeRootOrReciprocal(Decoder& d) {
-  d.Take("approx");
-  DecodeArithmetic(d, 1, kNoHalves, [&](const Inputs& in) {
-    const Value value = kRoot ? SquareRoot(d, in[0]) : in[0];
+  const auto compute = [&](Value value) {
+    if (kRoot) value = SquareRoot(d, value);
     return kReciprocal ? Reciprocal(d, value) : value;
-  });
+  };
+  if (d.Take("approx") && d.Take("f64")) {
+    const Value value = d.Read(1, kF64);
+    return d.Write(0, kF64, d.Take("ftz") ? UpperWord(d, compute(UpperWord(d, value))) : compute(value));
+  }
+  DecodeArithmetic(d, 1, kNoHalves, [&](const Inputs& in) { return compute(in[0]); });
 }
 
 template <class Function>

@@ -1,8 +1,12 @@
 #include "csrc/cuda/disk_cache.h"
 
 #include <gmock/gmock.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <chrono>
+#include <csignal>
 #include <fstream>
 #include <thread>
 
@@ -22,6 +26,21 @@ class DiskCacheTest : public testing::Test {
   fs::path Entry(const std::string& key) const { return folder_ / (key + ".kernel"); }
   void Overwrite(const std::string& key, const std::string& bytes) const {
     std::ofstream(Entry(key), std::ios::binary) << bytes;
+  }
+
+  ptrdiff_t FileCount() const { return std::distance(fs::directory_iterator(folder_), {}); }
+
+  // The child's exit status is 0 if `work` returns true.
+  template <class Work>
+  static pid_t InChild(const Work& work) {
+    const pid_t child = fork();
+    if (child == 0) _exit(work() ? 0 : 1);
+    return child;
+  }
+  static int StatusOf(pid_t child) {
+    int status = -1;
+    waitpid(child, &status, 0);
+    return status;
   }
 
   std::string root_;
@@ -95,6 +114,73 @@ TEST_F(DiskCacheTest, ReadersNeverSeeAnEntryHalfWritten) {
     for (int i = 0; i < 50; ++i) cache.Write("key", large);
   });
   for (int i = 0; i < 50; ++i) EXPECT_TRUE(cache.Read("key") == large);
+}
+
+TEST_F(DiskCacheTest, AFullDiskKeepsTheOldEntryAndLeavesNothingBehind) {
+  DiskCache cache(folder_, 1 << 20);
+  cache.Write("key", fields_);
+  for (const rlim_t room : {0, 500}) {
+    const pid_t child = InChild([&] {
+      const rlimit limit{room, room};
+      if (std::signal(SIGXFSZ, SIG_IGN) == SIG_ERR || setrlimit(RLIMIT_FSIZE, &limit) != 0) return false;
+      for (const char* key : {"key", "new"}) cache.Write(key, {std::string(1000, 'x')});
+      return !cache.Read("new");
+    });
+    EXPECT_EQ(StatusOf(child), 0);
+    EXPECT_EQ(cache.Read("key"), fields_);
+    EXPECT_EQ(FileCount(), 1);
+  }
+}
+
+TEST_F(DiskCacheTest, AReadOnlyFolderIsStillRead) {
+  // Root may write anywhere, so it plays another user.
+  constexpr uid_t kNobody = 65534;
+  fs::permissions(root_, fs::perms::all);
+  const pid_t child = InChild([&] {
+    if (geteuid() == 0 && seteuid(kNobody) != 0) return false;
+    DiskCache cache(folder_, 1 << 20);
+    cache.Write("key", fields_);
+    fs::permissions(folder_, fs::perms::owner_write, fs::perm_options::remove);
+    cache.Write("new", fields_);
+    return cache.Read("key") == fields_ && !cache.Read("new");
+  });
+  EXPECT_EQ(StatusOf(child), 0);
+  fs::permissions(folder_, fs::perms::owner_all);
+}
+
+TEST_F(DiskCacheTest, ManyProcessesWriteAndTrimAtOnce) {
+  std::vector<pid_t> children;
+  for (int writer = 0; writer < 8; ++writer) {
+    children.push_back(InChild([&] {
+      DiskCache cache(folder_, 10000);
+      for (int round = 0; round < 100; ++round) {
+        const std::string key(1, static_cast<char>('a' + (writer + round) % 20));
+        const Fields fields = {std::string(1000, key[0])};
+        cache.Write(key, fields);
+        if (cache.Read(key).value_or(fields) != fields) return false;
+      }
+      return true;
+    }));
+  }
+  for (const pid_t child : children) EXPECT_EQ(StatusOf(child), 0);
+  EXPECT_THAT(FileCount(), testing::AllOf(testing::Ge(1), testing::Le(10)));
+}
+
+TEST_F(DiskCacheTest, AKilledWriterDamagesNothingAndItsLeftoversAreTrimmed) {
+  const Fields large = {std::string(100000, 'x')};
+  DiskCache(folder_, 1 << 30).Write("key", large);
+  for (int round = 0; round < 20; ++round) {
+    const pid_t child = InChild([&]() -> bool {
+      for (DiskCache cache(folder_, 1 << 30);;) cache.Write("key", large);
+    });
+    std::this_thread::sleep_for(std::chrono::microseconds(500 + 170 * round));
+    kill(child, SIGKILL);
+    EXPECT_EQ(StatusOf(child), SIGKILL);
+    EXPECT_TRUE(DiskCache(folder_, 1 << 30).Read("key") == large);
+  }
+  std::ofstream(Entry("key").string() + ".Ab12Cd") << large[0];
+  DiskCache(folder_, 50000).Write("small", fields_);
+  for (const auto& file : fs::directory_iterator(folder_)) EXPECT_LT(file.file_size(), 50000);
 }
 
 }  // namespace

@@ -6,10 +6,12 @@
 #include "csrc/cuda/compiler.h"
 #include "csrc/cuda/device_errors.h"
 #include "csrc/cuda/driver.h"
+#include "csrc/cuda/graph.h"
 #include "csrc/cuda/kernel_cache.h"
 #include "csrc/cuda/kernel_state.h"
 #include "csrc/runtime/memory.h"
 #include "csrc/runtime/runtime.h"
+#include "csrc/runtime/synchronize.h"
 #include "test/cpp/runtime/started_test.h"
 
 namespace mydev::cuda {
@@ -77,15 +79,61 @@ TEST_F(Kernels, DroppedKernelsAreUnloadedWithoutHarmingOthers) {
   }
 }
 
+TEST_F(Kernels, UnloadingLeavesACaptureOnAnotherStreamValid) {
+  const auto fresh = [] { return Kernel(std::make_shared<Kernel::State>(ProgramFromSource(kStore, "store<2>"))); };
+  std::vector<Kernel> dropped;
+  for (int copy = 0; copy < 64; ++copy) EXPECT_EQ(StoreAndRead(dropped.emplace_back(fresh()), 4, 1), 2);
+  dropped.clear();
+  const auto graph = Graph::BeginCapture(StreamFromPool(4).value(), NewPoolId()).value();
+  EXPECT_EQ(StoreAndRead(fresh(), 4, 2), 4);
+  ASSERT_OK(graph->EndCapture());
+}
+
+TEST_F(Kernels, ACopyBetweenDevicesCanBeCaptured) {
+  const Stream stream = StreamFromPool(5).value();
+  const BufferPtr source = AllocateBuffer(1, stream).value();
+  const BufferPtr target = AllocateBuffer(1, DefaultStream(6)).value();
+  const auto graph = Graph::BeginCapture(stream, NewPoolId()).value();
+  ASSERT_OK(GetEngine().FillBytes(source->data(), 'x', 1, stream));
+  ASSERT_OK(GetEngine().Copy({target->data(), 6}, {source->data(), 5}, 1, stream));
+  ASSERT_OK(graph->EndCapture());
+  ASSERT_OK(graph->Launch(stream));
+  ASSERT_OK(Synchronize(stream));
+  char copied = 0;
+  ASSERT_OK(CopyBytes({&copied}, {target->data(), 6}, 1));
+  EXPECT_EQ(copied, 'x');
+}
+
+TEST_F(Kernels, CopiesReachMoreDevicesThanCanBePeers) {
+  const BufferPtr source = AllocateBuffer(1, DefaultStream(8)).value();
+  ASSERT_OK(GetEngine().FillBytes(source->data(), 'x', 1, DefaultStream(8)));
+  for (int device = 0; device < kTestDevices; ++device) {
+    const BufferPtr target = AllocateBuffer(1, DefaultStream(device)).value();
+    char copied = 0;
+    ASSERT_OK(CopyBytes({target->data(), device}, {source->data(), 8}, 1));
+    ASSERT_OK(CopyBytes({&copied}, {target->data(), device}, 1));
+    EXPECT_EQ(copied, 'x');
+  }
+  EXPECT_THAT(MessageOf(MYDEV_DRIVER_CALL(8, CtxEnablePeerAccess, PrimaryContext(11).value(), 0)),
+              HasSubstr("TOO_MANY_PEERS"));
+}
+
+TEST_F(Kernels, ACardNewerThanNvrtcGetsCodeForTheFirstOfItsGeneration) {
+  EXPECT_THAT(Compile(ProgramFromSource(kStore, "store<1>"), 99)->log, HasSubstr("'sm_90'"));
+  EXPECT_THAT(Compile(ProgramFromSource(kStore, "store<1>"), 109)->log, testing::ContainsRegex("'sm_(90|100)'"));
+}
+
 TEST_F(Kernels, AnotherLibrarysContextIsPutBack) {
   const Kernel kernel = KernelFromSource(kStore, "store<1>").value();
   EXPECT_EQ(StoreAndRead(kernel, 0, 1), 1);
-  CUcontext theirs = PrimaryContext(7).value();
-  Driver().CtxSetCurrent(theirs);
-  EXPECT_EQ(StoreAndRead(kernel, 0, 2), 2);
-  CUcontext current = nullptr;
-  Driver().CtxGetCurrent(&current);
-  EXPECT_EQ(current, theirs);
+  for (const int their_device : {0, 7}) {
+    CUcontext theirs = PrimaryContext(their_device).value();
+    Driver().CtxSetCurrent(theirs);
+    EXPECT_EQ(StoreAndRead(kernel, 1, 2), 2);
+    CUcontext current = nullptr;
+    Driver().CtxGetCurrent(&current);
+    EXPECT_EQ(current, theirs);
+  }
 }
 
 TEST_F(Kernels, AFlaggedErrorNamesItsOpOnceAndLeavesTheDeviceUsable) {

@@ -18,6 +18,13 @@ TEST(IncludedFiles, FollowsIncludesOnceEachAndLeavesTheRestOut) {
   EXPECT_THAT(paths, ElementsAre("a.h", "b.h"));
 }
 
+TEST(IncludesOtherFiles, SeesFilesAndMacrosThatAreNotOurs) {
+  const EmbeddedFile files[] = {{"a.h", "#include <cstdint>"}};
+  EXPECT_FALSE(IncludesOtherFiles("#include \"a.h\"\n// #include <b.h>", files));
+  EXPECT_TRUE(IncludesOtherFiles("#include \"a.h\"\n#include <b.h>", files));
+  EXPECT_TRUE(IncludesOtherFiles("#include HEADER", files));
+}
+
 TEST(PtxParameterSizes, ReadsTheNamedEntryOnly) {
   constexpr char kPtx[] =
       ".visible .entry kernel2()\n{}\n.visible .entry kernel(\n\t.param .align 16 .b8 kernel_param_0[48],\n"

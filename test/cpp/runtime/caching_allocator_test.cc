@@ -1,5 +1,6 @@
 #include "csrc/runtime/caching_allocator.h"
 
+#include <ctime>
 #include <random>
 
 #include "test/cpp/runtime/fake_engine.h"
@@ -54,6 +55,35 @@ TEST(CachingAllocator, ABlockInUseOnAnotherStreamWaitsForIt) {
   EXPECT_EQ(rig.allocator.Stats().active_bytes.all.current, 512);
   rig.engine.FinishAllWork();
   EXPECT_EQ(rig.Get(512)->data(), address);
+}
+
+TEST(CachingAllocator, ABlockStaysOutOfUseWhileNoEventCanBeRecordedForIt) {
+  Rig rig;
+  BufferPtr buffer = rig.Get(512);
+  void* const address = buffer->data();
+  CachingAllocator::RecordStream(*buffer, kSide);
+  rig.engine.refuses_events = true;
+  buffer.reset();
+  EXPECT_NE(rig.Get(512)->data(), address);
+  rig.engine.refuses_events = false;
+  EXPECT_NE(rig.Get(512)->data(), address);
+  rig.engine.FinishAllWork();
+  EXPECT_EQ(rig.Get(512)->data(), address);
+}
+
+TEST(CachingAllocator, AHundredTimesTheHolesCostFarLessThanAHundredTimesTheTime) {
+  const auto processor_time = [](int holes) {
+    Rig rig;
+    std::vector<BufferPtr> live;
+    for (int i = 0; i < 2 * holes; ++i) live.push_back(rig.Get(512 * (1 + i % 7)));
+    for (int i = 0; i < 2 * holes; i += 2) live[i].reset();
+    const std::clock_t start = std::clock();
+    for (int i = 0; i < 20000; ++i) rig.Get(512 * (1 + i % 9));
+    return static_cast<double>(std::clock() - start);
+  };
+  const double growth = processor_time(50000) / processor_time(500);
+  RecordProperty("growth", Cat(growth));
+  EXPECT_LT(growth, 10);
 }
 
 TEST(CachingAllocator, RunningOutEmptiesTheCacheAndRetries) {

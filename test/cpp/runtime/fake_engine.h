@@ -20,6 +20,7 @@ class FakeEngine : public Engine {
     for (auto& [event, done] : events_) done = true;
   }
 
+  bool refuses_events = false;
   size_t used = 0;
   std::map<void*, size_t> allocations;
 
@@ -49,7 +50,9 @@ class FakeEngine : public Engine {
     events_.erase(event);
     return absl::OkStatus();
   }
-  absl::Status RecordEvent(void*, Stream) override { return absl::OkStatus(); }
+  absl::Status RecordEvent(void*, Stream) override {
+    return refuses_events ? absl::InternalError("refused") : absl::OkStatus();
+  }
   absl::StatusOr<bool> IsEventDone(int, void* event) override { return events_.at(event); }
   absl::Status SynchronizeEvent(int, void* event) override {
     events_.at(event) = true;

@@ -125,6 +125,25 @@ TEST_F(StrictCapture, BranchesAreOrderedOnlyByTheirEvents) {
   }
 }
 
+TEST_P(Capture, ThePeerFormOfACopyCannotBeCaptured) {
+  const Buffer<uint32_t> buffer(2);
+  CUstream stream = Begin(CU_STREAM_CAPTURE_MODE_RELAXED);
+  EXPECT_EQ(cuMemcpyPeerAsync(buffer.address, contexts_[0], buffer.address + 4, contexts_[0], 4, stream),
+            CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  EXPECT_EQ(TryEnd(stream), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+}
+
+TEST_F(StrictCapture, LaunchesOfOneGraphAreInOrderOnAnyStreams) {
+  const Buffer<uint32_t> total(1);
+  CUstream stream = Begin();
+  Check(
+      Launch(Kernel("red.global.add.u32 [%out], 1;"), {.threads = 1, .stream = stream}, total.address, total.address));
+  CUgraphExec graph = End(stream);
+  Check(cuGraphLaunch(graph, NewStream()));
+  Check(cuGraphLaunch(graph, nullptr));
+  EXPECT_THAT(total.Read(), Each(2));
+}
+
 TEST_P(Capture, AGraphThatOutlivesItsMemoryFaults) {
   const Buffer<uint32_t> out(1);
   CUstream stream = Begin();

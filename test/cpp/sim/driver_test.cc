@@ -145,6 +145,13 @@ TEST_F(DeferredWork, AMissingStreamWaitReadsStaleData) {
   }
 }
 
+TEST_F(DeferredWork, FreeingDoesNotWaitForIt) {
+  const Buffer<uint32_t> freed(1);
+  Check(cuMemsetD32Async(freed.address, 7, 1, NewStream()));
+  Check(cuMemFree(freed.address));
+  EXPECT_TRUE(Failed(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS, "freed memory"));
+}
+
 TEST_F(DeferredWork, OnlyBlockingStreamsAreOrderedWithTheLegacyStream) {
   const Buffer<uint32_t> out(2);
   Check(cuMemsetD32Async(out.address, 7, 1, NewStream(CU_STREAM_DEFAULT)));

@@ -72,6 +72,7 @@ TEST_F(Faults, FreedMemoryStaysUnusable) {
 
 TEST_F(Faults, PeerAccessIsOneWay) {
   const Buffer<int> on_first(32);
+  EXPECT_EQ(cuCtxEnablePeerAccess(contexts_[0], 0), CUDA_ERROR_INVALID_CONTEXT);
   Check(cuCtxEnablePeerAccess(contexts_[1], 0));
   Check(cuCtxSetCurrent(contexts_[1]));
   const Buffer<int> on_second(32);

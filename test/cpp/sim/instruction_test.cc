@@ -116,6 +116,10 @@ TEST_F(Instructions, FloatArithmeticHonoursItsModifiers) {
                        {"rsqrt.approx.f32 %f0, 4.0", 0x3f000000},
                        {"tanh.approx.f32 %f0, 50.0", 0x3f800000},
                    });
+  ExpectAll("%fd0", {{"rcp.approx.ftz.f64 %fd0, 3.0", 0x3fd5555500000000},
+                     {"rcp.approx.ftz.f64 %fd0, 0d800fffffffffffff", 0xfff0000000000000},
+                     {"rsqrt.approx.ftz.f64 %fd0, 0d40100000ffffffff", 0x3fe0000000000000},
+                     {"rsqrt.approx.f64 %fd0, 9.0", 0x3fd5555555555555}});
   ExpectAll("%fd0", {{"sqrt.rz.f64 %fd0, 2.0", 0x3ff6a09e667f3bcc}, {"rcp.rp.f64 %fd0, 3.0", 0x3fd5555555555556}});
   ExpectAll("%r0", {
                        {"add.f16x2 %r0, 0x3c004000, 0x3c003c00", 0x40004200},
