@@ -7,6 +7,7 @@ else()
   set_target_properties(torch_mydev PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/abseil;$ORIGIN/../../torch/lib")
   set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/lib/abseil;$ORIGIN/../torch/lib")
   target_link_options(mydev_sim PRIVATE -s)
+  target_link_options(mydev_sim_blas PRIVATE -s)
   foreach(target torch_mydev _C)
     # Unlike RUNPATH, RPATH also serves Abseil's libraries when they look for each other.
     target_link_options(${target} PRIVATE -s LINKER:--disable-new-dtags)

@@ -63,6 +63,8 @@ absl::StatusOr<Job> PlanJob(const Program& program, int architecture) {
              {Cat("-arch=sm_", target), "-std=c++20", "-default-device", "--ptxas-options=-v"},
              GetLibraries().driver_wants_ptx || target / 10 != architecture / 10};
   if (program.is_foreign) job.options.emplace_back("-lineinfo");
+  // Leaves out textures and the runtime's types, which our files do not use: a tenth of a small kernel's compile time.
+  if (!program.is_foreign && (nvrtc.major > 12 || nvrtc.minor >= 4)) job.options.emplace_back("-minimal");
   // NVRTC's own cache opens the driver and hides ptxas's log.
   if (std::pair(nvrtc.major, nvrtc.minor) >= std::pair(12, 9)) job.options.emplace_back("--no-cache");
   return job;

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "csrc/cuda/blas_library.h"
 #include "csrc/cuda/shared_library.h"
 
 namespace mydev::cuda {
@@ -78,6 +79,7 @@ absl::Status LoadLibraries(const Settings& settings) {
   MYDEV_ASSIGN_OR_RETURN(libraries.nvrtc, OpenNvrtc(version / 1000));
   libraries.opened = {{"driver", library.path(), DriverVersionText(version)},
                       {"NVRTC", libraries.nvrtc.path, Cat(libraries.nvrtc.major, ".", libraries.nvrtc.minor)}};
+  MYDEV_ASSIGN_OR_RETURN(libraries.opened.emplace_back(), LoadBlas(libraries.kind == EngineKind::kSim, version / 1000));
   // A retry finds the same libraries, so the first set stands.
   if (loaded == nullptr) loaded = new Libraries(std::move(libraries));
   return absl::OkStatus();

@@ -25,3 +25,10 @@ add_library(mydev_sim_nccl SHARED)
 mydev_units(mydev_sim_nccl nccl 1 nccl/*.cc)
 target_link_libraries(mydev_sim_nccl PRIVATE mydev_sim Threads::Threads)
 set_target_properties(mydev_sim_nccl PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
+# A stand-in for cuBLASLt, which cannot start on the simulator.
+add_library(mydev_sim_blas SHARED)
+mydev_units(mydev_sim_blas blas 1 blas/*.cc)
+target_link_libraries(mydev_sim_blas PRIVATE mydev_sim)
+set_target_properties(mydev_sim_blas PROPERTIES CXX_VISIBILITY_PRESET hidden BUILD_WITH_INSTALL_RPATH ON
+                                                INSTALL_RPATH $ORIGIN)

@@ -18,6 +18,7 @@ enum Counter : uint8_t {
   kMmaInstructions,
   kAllocations,
   kSynchronizations,
+  kBlocks,
   kCounterCount,
 };
 
@@ -33,6 +34,7 @@ inline constexpr std::array<const char*, kCounterCount> kCounterNames = {
     "mma_instructions",
     "allocations",
     "synchronizations",
+    "blocks",
 };
 
 using Counters = std::array<uint64_t, kCounterCount>;

@@ -4,7 +4,7 @@ import ctypes
 import functools
 from pathlib import Path
 
-__all__ = ["counters", "library_path"]
+__all__ = ["blas_counters", "counters", "library_path"]
 
 
 def library_path() -> str:
@@ -24,3 +24,10 @@ def counters() -> dict[str, int]:
     while _library().mydevSimCounter(len(totals), ctypes.byref(name), ctypes.byref(value)):
         totals[(name.value or b"").decode()] = value.value
     return totals
+
+
+def blas_counters() -> dict[str, int]:
+    """Running totals of the stand-in for cuBLASLt, which MYDEV_BLAS=cublaslt turns on."""
+    totals = (ctypes.c_int64 * 3)()
+    ctypes.CDLL(str(Path(library_path()).with_name("libmydev_sim_blas.so"))).mydevSimBlasCounters(totals)
+    return dict(zip(("heuristics", "products", "live_objects"), totals, strict=True))

@@ -10,6 +10,8 @@ import pytest
 os.environ.setdefault("MYDEV_DEVICE_COUNT", "12")
 # A test that passes on the CPU fallback says nothing about a kernel.
 os.environ.setdefault("MYDEV_FALLBACK", "error")
+# On a GPU too, the suite is about our own kernels. test_blas.py turns cuBLASLt on.
+os.environ.setdefault("MYDEV_BLAS", "own")
 
 import torch
 import torch_mydev  # noqa: F401

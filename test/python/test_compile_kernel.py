@@ -3,6 +3,7 @@
 import ctypes
 import re
 import struct
+from pathlib import Path
 
 import pytest
 import torch
@@ -195,3 +196,27 @@ def test_a_crash_is_explained_with_the_line_that_caused_it(run_python):
     assert re.search(r"CUDA_ERROR_ILLEGAL_ADDRESS.*kernel.cu:5.*A kernel has crashed", result.stderr, re.DOTALL), (
         result.stderr
     )
+
+
+@pytest.mark.simulator
+def test_the_manuals_planted_faults_give_the_reports_that_it_shows(run_python):
+    page = (Path(__file__).parents[2] / "docs/own-kernels.md").read_text()
+    source = re.search(r'SOURCE = """\\\n(.*?)"""', page, re.DOTALL)[1]
+    faulty = [source.replace(*edit) for edit in re.findall(r"```diff\n-(.*)\n\+(.*)\n", page)]
+    result = run_python(
+        f"""
+        import torch, torch_mydev
+        for index, source in enumerate({faulty!r}):
+            x = torch.ones(3, 100).to(f"mydev:{{index}}")
+            torch.mydev.compile_kernel(source, "sum_squares")(3, 64, (x.new_empty(3), x, 100))
+            try:
+                torch.mydev.synchronize(index)
+            except RuntimeError as error:
+                print(error)
+        """,
+        MYDEV_SIM_STRICT=1,
+    )
+    reports = re.findall(r"```text\n(.*?)\n```", page, re.DOTALL)
+    assert len(reports) == len(faulty) == 2
+    for report in reports:
+        assert re.search(".*".join(map(re.escape, report.replace("\n", " ").split("..."))), result.stdout), result

@@ -3,28 +3,14 @@
 import pytest
 import torch
 import torch.nn.functional as F
-import torch_mydev
-from cpu_reference import noise, to_device
+from counting import MULTIPROCESSORS, count, sector_use
+from cpu_reference import noise
 from test_matmul_kernels import matmul_precision
 from torch_mydev import kernels
 
 pytestmark = [pytest.mark.simulator, pytest.mark.strict]
 
-SECTOR = 32
 MMA_MULTIPLICATIONS = {torch.float16: 16 * 8 * 16, torch.bfloat16: 16 * 8 * 16, torch.float32: 16 * 8 * 8}
-
-
-def count(function, *tensors):
-    moved = [to_device(tensor, "mydev:0") for tensor in tensors]
-    torch.mydev.synchronize()
-    before = torch_mydev.sim.counters()
-    function(*moved)
-    torch.mydev.synchronize()
-    return {name: total - before[name] for name, total in torch_mydev.sim.counters().items()}
-
-
-def sector_use(counts, direction):
-    return counts[f"global_bytes_{direction}"] / (SECTOR * counts[f"global_sectors_{direction}"])
 
 
 def matrix(rows, columns, dtype, transposed):
@@ -55,6 +41,14 @@ def test_most_instructions_of_a_float32_gemm_are_multiplications():
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_an_odd_leading_dimension_still_uses_tensor_cores(dtype):
     assert count(torch.mm, noise(64, 257, dtype=dtype), noise(257, 129, dtype=dtype))["mma_instructions"] > 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_a_thin_gemm_splits_its_depth_over_the_whole_card(dtype):
+    counts = count(torch.mm, noise(64, 16384, dtype=dtype), noise(16384, 128, dtype=dtype))
+    merging_blocks = 64 * 128 // 128
+    assert counts["launches"] == 2
+    assert counts["blocks"] - merging_blocks >= MULTIPROCESSORS
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)

@@ -3,7 +3,30 @@
 namespace torch_mydev {
 
 using mydev::cuda::Operand;
-using Operands = absl::InlinedVector<Operand, 4>;
+
+namespace {
+
+using Operands = c10::SmallVector<Operand, 4>;
+
+// Operands are large, so they are made where they stay.
+void MapOver(const Pointwise& op, const at::TensorIteratorBase& iterator,
+             c10::function_ref<void(Operands&)> add_extra) {
+  const at::ScalarType type = iterator.common_dtype();
+  RequireDType(type, op.dtypes);
+  Operands operands;
+  for (int i = 0; i < iterator.ninputs(); ++i) {
+    if (const at::Tensor& input = iterator.input(i); input.is_cpu()) {
+      operands.push_back(ToOperand(input, type, op.numbers));
+    } else {
+      operands.emplace_back(In(input));
+    }
+  }
+  add_extra(operands);
+  for (int i = 1; i < iterator.noutputs(); ++i) operands.push_back(Operand::Result(Out(iterator.output(i))));
+  Check(mydev::cuda::Map(op.function, DTypeOf(type), Out(iterator.output()), operands, OpStream()));
+}
+
+}  // namespace
 
 Operand ToOperand(const at::Tensor& tensor, at::ScalarType type, Numbers numbers) {
   const std::optional<mydev::Scalar> number = bridge::TryGetScalar(tensor);
@@ -12,19 +35,15 @@ Operand ToOperand(const at::Tensor& tensor, at::ScalarType type, Numbers numbers
 }
 
 void Pointwise::Run(const at::TensorIteratorBase& iterator, absl::Span<const Operand> extra) const {
-  const at::ScalarType type = iterator.common_dtype();
-  RequireDType(type, dtypes);
-  Operands operands;
-  for (int i = 0; i < iterator.ninputs(); ++i) operands.push_back(ToOperand(iterator.input(i), type, numbers));
-  operands.insert(operands.end(), extra.begin(), extra.end());
-  for (int i = 1; i < iterator.noutputs(); ++i) operands.push_back(Operand::Result(Out(iterator.output(i))));
-  Check(mydev::cuda::Map(function, DTypeOf(type), Out(iterator.output()), operands, OpStream()));
+  MapOver(*this, iterator, [&](Operands& operands) {
+    for (const Operand& operand : extra) operands.push_back(operand);
+  });
 }
 
 void Pointwise::RunWithScalars(const at::TensorIteratorBase& iterator, c10::ArrayRef<const at::Scalar*> scalars) const {
-  Operands extra;
-  for (const at::Scalar* scalar : scalars) extra.emplace_back(bridge::GetScalar(*scalar));
-  Run(iterator, extra);
+  MapOver(*this, iterator, [&](Operands& operands) {
+    for (const at::Scalar* scalar : scalars) operands.emplace_back(bridge::GetScalar(*scalar));
+  });
 }
 
 }  // namespace torch_mydev

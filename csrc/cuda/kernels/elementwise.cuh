@@ -16,7 +16,7 @@ struct StridedCursor {
 
   MYDEV_INLINE StridedCursor(const Strided<Index>& operand) : operand(operand) {}
   MYDEV_INLINE void advance(int dim, Index coordinate) { offset += coordinate * operand.strides[dim]; }
-  MYDEV_INLINE void load() {}
+  MYDEV_INLINE void load(int) {}
   MYDEV_INLINE void store() {}
 
   template <class T>
@@ -37,15 +37,21 @@ struct Read : StridedOperand {
   struct Cursor : StridedCursor<Index> {
     Vector<Common, kWidth> values;
 
-    MYDEV_INLINE void load() {
+    // `moved_dim` is the dimension that has advanced since the last load, or -1 for the first.
+    MYDEV_INLINE void load(int moved_dim) {
+      if (moved_dim >= 0 && this->operand.strides[moved_dim] == 0) return;
       const T* source = this->template address<T>();
-      if (kWidth == 1 || this->operand.strides[0] != 0) {
+      const Index stride = this->operand.strides[0];
+      if (kWidth == 1 || stride == 1) {
         values = load_vector<Common, kWidth>(source);
         return;
       }
-      const Common repeated = load_vector<Common, 1>(source)[0];
+      values[0] = load_vector<Common, 1>(source)[0];
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i) values[i] = repeated;
+      for (int i = 1; i < kWidth; ++i) values[i] = values[0];
+      if (stride == 0) return;
+#pragma unroll
+      for (int i = 1; i < kWidth; ++i) values[i] = load_vector<Common, 1>(source + i * stride)[0];
     }
     MYDEV_INLINE Compute<Common> get(int i) const { return cast<Compute<Common>>(values[i]); }
   };
@@ -87,38 +93,45 @@ struct Constant {
     const T& value;
 
     MYDEV_INLINE void advance(int, Index) {}
-    MYDEV_INLINE void load() {}
+    MYDEV_INLINE void load(int) {}
     MYDEV_INLINE void store() {}
     MYDEV_INLINE const T& get(int) const { return value; }
   };
 };
 
+// Repeats step along one more dimension, which the shape does not count. What is broadcast along it is loaded once.
 template <class Function, int kWidth, class Index, class... Cursors>
-MYDEV_INLINE void map_elements(const Shape<Index>& shape, Index position, Cursors... cursors) {
+MYDEV_INLINE void map_elements(const Shape<Index>& shape, Index position, int repeats, Cursors... cursors) {
   shape.for_each_coordinate(position, [&](int dim, Index coordinate) { (cursors.advance(dim, coordinate), ...); });
-  (cursors.load(), ...);
+#pragma unroll 1
+  for (int moved_dim = -1;; moved_dim = shape.rank) {
+    (cursors.load(moved_dim), ...);
 #pragma unroll
-  for (int i = 0; i < kWidth; ++i) Function::call(cursors.get(i)...);
-  (cursors.store(), ...);
+    for (int i = 0; i < kWidth; ++i) Function::call(cursors.get(i)...);
+    (cursors.store(), ...);
+    if (--repeats == 0) return;
+    (cursors.advance(shape.rank, 1), ...);
+  }
 }
 
 // The first `vector_count` * kWidth elements go by vectors, one for each thread, and the rest singly. Both ways are
 // in one kernel so that no shape, stride or alignment needs another.
 template <class Function, class Index, int kWidth, class... Operands>
 __global__ void __launch_bounds__(256)
-    elementwise(const __grid_constant__ Shape<Index> shape, const Index vector_count,
+    elementwise(const __grid_constant__ Shape<Index> shape, const Index vector_count, const int repeats,
                 const __grid_constant__ typename Operands::template Parameter<Index>... operands) {
   using Unsigned = Conditional<sizeof(Index) == 4, uint32_t, uint64_t>;
   const Unsigned thread = Unsigned{blockIdx.x} * blockDim.x + threadIdx.x;
   if constexpr (kWidth > 1) {
     if (thread < vector_count) {
-      map_elements<Function, kWidth>(shape, Index(thread * kWidth),
+      map_elements<Function, kWidth>(shape, Index(thread * kWidth), repeats,
                                      typename Operands::template Cursor<Index, kWidth>{operands}...);
     }
   }
 #pragma unroll 1
   for (Unsigned i = vector_count * kWidth + thread; i < shape.numel; i += Unsigned{gridDim.x} * blockDim.x) {
-    map_elements<Function, 1>(shape, Index(i), typename Operands::template Cursor<Index, 1>{operands}...);
+    map_elements<Function, 1>(shape, Index(i), kWidth == 1 ? repeats : 1,
+                              typename Operands::template Cursor<Index, 1>{operands}...);
   }
 }
 

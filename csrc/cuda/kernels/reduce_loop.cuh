@@ -130,14 +130,18 @@ MYDEV_INLINE void reduce_block(const ReducePlan<Index>& plan, const Op& op, Slot
     return;
   }
 
+  // A line for each item. The padding puts the items of neighbouring groups in different banks.
   State* const tile = reinterpret_cast<State*>(reduce_tile);
+  const unsigned pitch = blockDim.x + 32 / kWidth;
 #pragma unroll
-  for (int i = 0; i < kWidth; ++i) tile[(lane * kWidth + i) * width + (threadIdx.x & (width - 1))] = states[i];
+  for (int i = 0; i < kWidth; ++i) tile[i * pitch + threadIdx.x] = states[i];
   __syncthreads();
 #pragma unroll 1
-  for (unsigned half = blockDim.x * kWidth / 2; half >= width * kWidth; half /= 2) {
+  for (unsigned half = blockDim.x / 2; half >= width; half /= 2) {
 #pragma unroll 1
-    for (unsigned i = threadIdx.x; i < half; i += blockDim.x) tile[i] = Combiner::combine(tile[i], tile[i + half]);
+    for (unsigned i = threadIdx.x; threadIdx.x < half && i < kWidth * pitch; i += pitch) {
+      tile[i] = Combiner::combine(tile[i], tile[i + half]);
+    }
     __syncthreads();
   }
 #pragma unroll 1
@@ -146,7 +150,7 @@ MYDEV_INLINE void reduce_block(const ReducePlan<Index>& plan, const Op& op, Slot
     const int item = plan.by_vectors ? i % kWidth : i / width;
     if (first_column + number >= plan.columns) continue;
     const ItemGroup<Index> group(plan, first_column + number);
-    if (group.has(plan, item)) emit(group.position + item * plan.item_step, tile[item * width + number]);
+    if (group.has(plan, item)) emit(group.position + item * plan.item_step, tile[item * pitch + number]);
   }
 }
 

@@ -1,12 +1,11 @@
 #include "csrc/cuda/ops/elementwise.h"
 
 #include <algorithm>
-#include <mutex>
-#include <shared_mutex>
 
+#include "absl/container/fixed_array.h"
 #include "absl/container/flat_hash_map.h"
 #include "csrc/cuda/kernel_cache.h"
-#include "csrc/cuda/ops/layout.h"
+#include "csrc/cuda/ops/elementwise_walk.h"
 
 namespace mydev::cuda {
 namespace {
@@ -14,6 +13,8 @@ namespace {
 using Kind = Operand::Kind;
 
 constexpr int kBlockThreads = 256;
+// Fewer threads than this go in blocks of half the size, which reach more multiprocessors.
+constexpr int64_t kManyThreads = 1 << 16;
 constexpr int kSinglesPerThread = 2;
 constexpr int kTypicalOperands = 6;
 
@@ -29,19 +30,14 @@ struct Loop {
 bool IsStrided(const Operand& operand) { return operand.tensor || operand.kind == Kind::kOffset; }
 
 int WidthOf(const Loop& loop) {
-  int width = loop.function.vectorize ? kMaxVectorWidth : 1;
+  if (!loop.function.vectorize) return 1;
+  int widest = kVectorBytes / kMaxVectorWidth;
   for (const Operand* operand : loop.operands) {
     // Accesses through pointers coalesce only if neighbouring threads hold neighbouring elements.
     if (operand->kind == Kind::kAddress) return 1;
-    if (operand->tensor) width = std::min(width, kVectorBytes / operand->tensor->element_size());
+    if (operand->tensor) widest = std::max(widest, operand->tensor->element_size());
   }
-  return width;
-}
-
-bool MovesByVectors(const Operand& operand, DimSpan strides, int width) {
-  if (!operand.tensor || (operand.kind == Kind::kRead && strides[0] == 0)) return true;
-  return strides[0] == 1 && operand.tensor->IsAligned(width * operand.tensor->element_size()) &&
-         std::all_of(strides.begin() + 1, strides.end(), [&](int64_t stride) { return stride % width == 0; });
+  return kVectorBytes / widest;
 }
 
 std::string OperandType(const Operand& operand, DType dtype) {
@@ -74,70 +70,97 @@ absl::StatusOr<Kernel> MakeKernel(const Loop& loop, DType index_type, int width)
   return KernelFromPrelude(source, Instantiate("elementwise", "Function", index_type, width, types));
 }
 
-// Spelling out a kernel's source takes longer than launching it, so kernels are remembered under a shorter key.
-absl::StatusOr<Kernel> FindKernel(const Loop& loop, DType index_type, int width) {
-  static auto& mutex = *new std::shared_mutex;
-  static auto& kernels = *new absl::flat_hash_map<std::string, Kernel>;
+// Spelling out a kernel's source takes longer than launching it, so each thread remembers kernels under a shorter key.
+// The result is good until the next call.
+absl::StatusOr<const Kernel*> FindKernel(const Loop& loop, DType index_type, int width) {
+  thread_local absl::flat_hash_map<std::string, Kernel> kernels;
 
-  thread_local std::string key;
-  key.assign(loop.function.file).append(loop.function.name);
-  key += {'\0', static_cast<char>(loop.assigns_first), static_cast<char>(index_type), static_cast<char>(width)};
+  size_t length = loop.function.file.size() + loop.function.name.size() + 3;
+  for (const Operand* operand : loop.operands) length += operand->type_name.size() + 3;
+  absl::FixedArray<char> key(length);
+  char* end = key.data();
+  const auto append = [&](std::string_view text, auto... codes) {
+    end = std::ranges::copy(text, end).out;
+    ((*end++ = static_cast<char>(codes)), ...);
+  };
+  append(loop.function.file);
+  append(loop.function.name, loop.assigns_first, index_type, width);
   for (const Operand* operand : loop.operands) {
-    key += {static_cast<char>(operand->kind), static_cast<char>(loop.DTypeOf(*operand)),
-            static_cast<char>(operand->tensor ? operand->tensor->dtype() : DType{})};
-    key += operand->type_name;
+    append(operand->type_name, operand->kind, loop.DTypeOf(*operand),
+           operand->tensor ? operand->tensor->dtype() : DType{});
   }
-  {
-    const std::shared_lock lock(mutex);
-    if (const auto found = kernels.find(key); found != kernels.end()) return found->second;
-  }
+  const absl::string_view name(key.data(), length);
+  if (const auto found = kernels.find(name); found != kernels.end()) return &found->second;
   MYDEV_ASSIGN_OR_RETURN(Kernel kernel, MakeKernel(loop, index_type, width));
-  const std::unique_lock lock(mutex);
-  return kernels.try_emplace(key, std::move(kernel)).first->second;
+  return &kernels.try_emplace(name, std::move(kernel)).first->second;
 }
 
 template <class Index>
-absl::Status Launch(const Loop& loop, const MergedLayout& layout, Stream stream) {
-  const int width = WidthOf(loop);
-  bool by_vectors = width > 1 && (layout.sizes.size() == 1 || layout.sizes[0] % width == 0);
+absl::Status Launch(const Loop& loop, const MergedLayout& layout, int width, Walk walk, Stream stream) {
   const device::Shape<Index> shape = MakeShape<Index>(layout.sizes);
-  Index vector_count = 0;
+  const Index vector_count = walk.by_vectors ? shape.numel / width : 0;
 
-  absl::InlinedVector<device::Strided<Index>, kTypicalOperands> strided(layout.strides.size());
-  absl::InlinedVector<ScalarBytes, kTypicalOperands> scalars(loop.operands.size());
-  absl::InlinedVector<KernelArgument, kTypicalOperands + 2> arguments{{&shape, sizeof shape},
-                                                                      {&vector_count, sizeof vector_count}};
+  absl::FixedArray<device::Strided<Index>, kTypicalOperands> strided(layout.strides.size());
+  absl::FixedArray<ScalarBytes, kTypicalOperands> scalars(loop.operands.size());
+  absl::FixedArray<KernelArgument> arguments(loop.operands.size() + 3);
+  KernelArgument* argument = arguments.data();
+  *argument++ = {&shape, sizeof shape};
+  *argument++ = {&vector_count, sizeof vector_count};
+  *argument++ = {&walk.repeats, sizeof walk.repeats};
   for (size_t i = 0, next = 0; i < loop.operands.size(); ++i) {
     const Operand& operand = *loop.operands[i];
     if (IsStrided(operand)) {
-      by_vectors = by_vectors && MovesByVectors(operand, layout.strides[next], width);
       strided[next] = MakeStrided<Index>(operand.tensor ? operand.tensor->data() : nullptr, layout.strides[next]);
-      arguments.push_back({&strided[next++], sizeof(strided[0])});
+      *argument++ = {&strided[next++], sizeof(strided[0])};
     } else if (operand.kind == Kind::kScalar) {
       scalars[i] = Encode(operand.value, loop.DTypeOf(operand));
-      arguments.push_back({&scalars[i], static_cast<size_t>(ElementSize(ComputeType(loop.DTypeOf(operand))))});
+      *argument++ = {&scalars[i], static_cast<size_t>(ElementSize(ComputeType(loop.DTypeOf(operand))))};
     } else {
-      arguments.push_back({operand.bytes.data(), operand.bytes.size()});
+      *argument++ = {operand.bytes.data(), operand.bytes.size()};
     }
   }
-  if (by_vectors) vector_count = shape.numel / width;
 
-  const int64_t threads = CeilDiv(shape.numel, by_vectors ? width : kSinglesPerThread);
-  MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, FindKernel(loop, kIndexType<Index>, width));
-  const int64_t block = std::min<int64_t>(kBlockThreads, RoundUp(threads, 32));
-  return kernel.LaunchWith(stream, {{CeilDiv(threads, block)}, {block}}, arguments);
+  const int64_t threads = CeilDiv(shape.numel, walk.by_vectors ? width : walk.repeats > 1 ? 1 : kSinglesPerThread);
+  const int64_t block =
+      threads >= kManyThreads ? kBlockThreads : std::min<int64_t>(kBlockThreads / 2, RoundUp(threads, kWarp));
+  MYDEV_ASSIGN_OR_RETURN(const Kernel* kernel, FindKernel(loop, kIndexType<Index>, width));
+  return kernel->LaunchWith(stream, {{CeilDiv(threads, block)}, {block}}, arguments);
 }
 
-absl::Status Run(const Loop& loop, DimSpan sizes, Stream stream) {
-  if (Product(sizes) == 0) return absl::OkStatus();
+absl::Status MergeOperands(const Loop& loop, DimSpan sizes, MergedLayout& layout) {
   absl::InlinedVector<Dims, kTypicalOperands> strides;
   for (const Operand* operand : loop.operands) {
     if (IsStrided(*operand))
       strides.push_back(operand->tensor ? operand->tensor->BroadcastStrides(sizes) : operand->strides);
   }
   const absl::InlinedVector<DimSpan, kTypicalOperands> spans(strides.begin(), strides.end());
-  MYDEV_ASSIGN_OR_RETURN(const MergedLayout layout, MergeDims(sizes, spans, DimOrder::kByStrides));
-  return WithIndexType(layout.FitsInt32(), [&]<class Index>(Index) { return Launch<Index>(loop, layout, stream); });
+  MYDEV_ASSIGN_OR_RETURN(layout, MergeDims(sizes, spans, DimOrder::kByStrides));
+  return absl::OkStatus();
+}
+
+absl::Status Run(const Loop& loop, DimSpan sizes, Stream stream) {
+  const int64_t numel = Product(sizes);
+  if (numel == 0) return absl::OkStatus();
+  absl::InlinedVector<WalkedOperand, kTypicalOperands> walked;
+  bool all_contiguous = true;
+  for (const Operand* operand : loop.operands) {
+    if (!IsStrided(*operand)) continue;
+    const Tensor* tensor = operand->tensor ? &*operand->tensor : nullptr;
+    walked.push_back({tensor, operand->kind == Kind::kRead});
+    all_contiguous = all_contiguous && tensor && tensor->sizes() == sizes && tensor->IsContiguous();
+  }
+  MergedLayout layout;
+  if (all_contiguous) {  // The usual case, in which merging would be a tenth of the host's work for an op.
+    layout.sizes.push_back(numel);
+    for (size_t i = 0; i < walked.size(); ++i) layout.strides.emplace_back().push_back(1);
+  } else {
+    MYDEV_RETURN_IF_ERROR(MergeOperands(loop, sizes, layout));
+  }
+  const bool fits_int32 = layout.FitsInt32();
+  const int width = WidthOf(loop);
+  const Walk walk = PlanWalk(layout, walked, width, stream.device);
+  return WithIndexType(fits_int32,
+                       [&]<class Index>(Index) { return Launch<Index>(loop, layout, width, walk, stream); });
 }
 
 Operand WithKind(Kind kind, Tensor tensor) {

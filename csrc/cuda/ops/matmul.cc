@@ -5,6 +5,7 @@
 
 #include "csrc/cuda/ops/copy.h"
 #include "csrc/cuda/ops/gemm.h"
+#include "csrc/cuda/ops/matmul_blas.h"
 #include "csrc/runtime/memory.h"
 
 namespace mydev::cuda {
@@ -32,6 +33,8 @@ absl::StatusOr<Tensor> ForTensorCores(const Tensor& matrix, Stream stream) {
 
 // Both operands are [batch, lines, depth].
 absl::Status Multiply(Tensor a, Tensor b, GemmOutput output, bool allow_tf32, Stream stream) {
+  MYDEV_ASSIGN_OR_RETURN(const bool done, TryBlas(a, b, output, allow_tf32, stream));
+  if (done) return absl::OkStatus();
   const bool tensor_cores = HasTensorCores(a.dtype(), allow_tf32, stream.device);
   const bool thin = std::min(a.size(1), b.size(1)) <= (tensor_cores ? kMaxGemvRowsBesideTensorCores : kMaxGemvRows);
   // The transposed problem has the same answer. A GEMV wants its thin side first, a GEMM its columns contiguous.

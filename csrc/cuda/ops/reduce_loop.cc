@@ -14,7 +14,7 @@ using device::kReduceThreads;
 using device::ReducePlan;
 
 constexpr int kStepsPerThread = 4;
-// A second launch pays only when each thread is left with this many steps.
+// A second launch pays only when a thread would have more than this many steps.
 constexpr int kStepsPerSplit = 16;
 
 struct Job {
@@ -92,12 +92,25 @@ LaunchShape ShareOut(ReducePlan<Index>& plan, int64_t group_state_bytes) {
   const int64_t columns = PowerOfTwoAtLeast(plan.columns);
   // A warp's worth of neighbours along the innermost dimension keeps loads coalesced.
   const int64_t least = plan.inner_is_kept ? 1 : std::min<int64_t>(kWarp, PowerOfTwoAtLeast(plan.steps));
-  const int64_t most = kReduceThreads / (plan.inner_is_kept ? std::min<int64_t>(kWarp, columns) : 1);
+  // Across kept elements, eight vectors are a whole cache line, and narrow blocks need fewer splits to fill a device.
+  const int64_t abreast = plan.by_vectors ? 8 : kWarp;
+  const int64_t most = kReduceThreads / (plan.inner_is_kept ? std::min(abreast, columns) : 1);
   plan.depth = std::clamp(PowerOfTwoAtLeast(CeilDiv(plan.steps, kStepsPerThread)), least, most);
   const int64_t threads =
       std::max<int64_t>(kWarp, std::min<int64_t>(columns, kReduceThreads / plan.depth) * plan.depth);
-  return {
-      {CeilDiv(plan.columns, threads / plan.depth)}, {threads}, plan.inner_is_kept ? threads * group_state_bytes : 0};
+  return {{CeilDiv(plan.columns, threads / plan.depth)},
+          {threads},
+          plan.inner_is_kept ? (threads + kWarp) * group_state_bytes : 0};
+}
+
+// How many blocks share each column, of which a thread would otherwise take `steps`.
+int64_t CountSplits(const Job& job, int64_t steps, const LaunchShape& shape, int device) {
+  if (steps <= kStepsPerSplit) return 1;
+  const int64_t splits = std::min(ResidentBlocks(device, shape.block.x) / shape.grid.x, steps / kStepsPerSplit);
+  // Shorter shares are worth it to reach every multiprocessor, while partial results add a tenth of the bytes.
+  const int64_t affordable = job.reduced.numel() * job.inputs[0].element_size() / (int64_t{20} * job.op.state_bytes);
+  const int64_t filling = CeilDiv(GetEngine().properties(device).multiprocessors, shape.grid.x);
+  return std::max(splits, std::min({filling, steps / kStepsPerThread, affordable}));
 }
 
 absl::StatusOr<Kernel> FindKernel(const Job& job, DType index_type, int width) {
@@ -118,8 +131,7 @@ absl::Status Launch(const Job& job, Stream stream) {
   MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, FindKernel(job, kIndexType<Index>, width));
   ReducePlan<Index> plan = MakePlan<Index>(job, width);
   LaunchShape shape = ShareOut(plan, width * job.op.state_bytes);
-  const int64_t splits = std::min<int64_t>(ResidentBlocks(stream.device, shape.block.x) / shape.grid.x,
-                                           plan.steps / (plan.depth * kStepsPerSplit));
+  const int64_t splits = CountSplits(job, plan.steps / plan.depth, shape, stream.device);
   if (splits <= 1) return kernel.LaunchWith(stream, shape, {ParamsOf(plan), job.op.params});
 
   MYDEV_ASSIGN_OR_RETURN(const BufferPtr partials,

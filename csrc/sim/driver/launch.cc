@@ -151,6 +151,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
         Fail(CUDA_ERROR_LAUNCH_FAILED, "a graph runs ", loaded->kernel.name, ", whose module has been unloaded");
       const uint64_t reachable = ContextOf(loaded->device).peers | uint64_t{1} << loaded->device;
       RunGrid(launch, {&TheDriver().memory, reachable, kMultiprocessors}, TheDriver().counters);
+      TheDriver().counters[kBlocks] += Volume(launch.grid);
     });
     if (!stream.capture) ++TheDriver().counters[kLaunches];
   });
