@@ -96,8 +96,12 @@ def main() -> None:
             *workers,
             share=0.5,
         )
-        check.step("Kernel times", python, "-m", "benchmarks.kernels", share=0.4)
-        check.step("OpInfo", python, "test/conformance", "--share", "1" if ENGINE == "cuda" else "0.05", *workers)
+        check.step("Kernel times", python, "-m", "benchmarks.kernels", share=0.25)
+        opinfo_share = "1" if ENGINE == "cuda" else "0.05"
+        check.step("OpInfo", python, "test/conformance", "--share", opinfo_share, *workers, share=0.5)
+        if ENGINE == "cuda":
+            table = ("--engine", "cuda", "--all", "--sides", "mydev", "--rounds", "3")
+            check.step("Model times", python, "-m", "benchmarks", *table)
     print(f"Report: {REPORT}")
     sys.exit(check.failed)
 
