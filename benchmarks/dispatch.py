@@ -1,4 +1,4 @@
-"""The host's cost of one eager op on the CUDA engine, on a driver that does nothing, beside the same tiny op on the CPU.
+"""The host's cost of one eager op on the CUDA engine, on a driver that does nothing, beside the same op on the CPU.
 
 It is CPU time for a call from Python, the result's allocation and release included. A real driver adds its own cost.
 """

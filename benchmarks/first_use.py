@@ -1,5 +1,6 @@
-"""What compiling distilgpt2's kernels costs with an empty cache, and in a second process. Runs on a GPU or the simulator.
+"""What compiling distilgpt2's kernels costs with an empty cache, and in a second process.
 
+It runs on a GPU or the simulator.
 The model has distilgpt2's shapes and random weights. One layer stands for its six, which use the same kernels.
 """
 

@@ -8,12 +8,12 @@
 
 #include "csrc/core/status.h"
 
-#define MYDEV_FOR_EACH_NVRTC_FUNCTION(X)                                                                \
-  X(Version)                                                                                            \
-  X(GetErrorString)                                                                                     \
-  X(GetNumSupportedArchs) X(GetSupportedArchs) X(CreateProgram) X(DestroyProgram) X(AddNameExpression)  \
-      X(CompileProgram) X(GetLoweredName) X(GetProgramLogSize) X(GetProgramLog) X(GetPTXSize) X(GetPTX) \
-          X(GetCUBINSize) X(GetCUBIN)
+// clang-format off
+#define MYDEV_FOR_EACH_NVRTC_FUNCTION(X) \
+  X(Version) X(GetErrorString) X(GetNumSupportedArchs) X(GetSupportedArchs) X(CreateProgram) \
+  X(DestroyProgram) X(AddNameExpression) X(CompileProgram) X(GetLoweredName) X(GetProgramLogSize) \
+  X(GetProgramLog) X(GetPTXSize) X(GetPTX) X(GetCUBINSize) X(GetCUBIN)
+// clang-format on
 
 namespace mydev::cuda {
 

@@ -1,7 +1,7 @@
 """Keeps a program that ends with a backward pass from aborting.
 
-backward() returns before the device's autograd thread has dropped the pass's Python objects. If the interpreter starts to
-shut down in between, it ends that thread inside a C++ destructor. PyTorch has no call that waits for it.
+backward() returns before the device's autograd thread has dropped the pass's Python objects. If the interpreter starts
+to shut down in between, it ends that thread inside a C++ destructor. PyTorch has no call that waits for it.
 The same goes for Gloo's threads and the tensors of the last collective.
 """
 

@@ -19,6 +19,7 @@ def step(rows, width=16):
 def test_ctrl_c_raises_and_the_next_step_works(run_python, tmp_path):
     """The cache is empty, so on the CUDA engine the first signals arrive while NVRTC is at work."""
     code = """
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 step(0)
 for delay in (0.02, 0.05, 0.1, 0.15, 0.2, 0.3):
     timer = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT))

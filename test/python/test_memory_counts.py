@@ -1,6 +1,5 @@
 """What the memory-bound kernels move, as the simulator counts it. These are not times. `-s` prints the figures."""
 
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -119,7 +118,6 @@ MISSES = {
     "group norm": {"bytes": 1.63},
     "group norm, channels-last": {"bytes": 3.5, "sectors": 0.54},
 }
-
 
 
 def figures(name):

@@ -75,7 +75,13 @@ def test_the_sass_of_products_convolutions_and_attention_is_on_tensor_cores(tool
 
 def test_our_declarations_are_those_of_cublaslt(toolkit, tmp_path):
     cublas = toolkit("nvidia-cublas")
-    includes = [ROOT, *(toolkit(name) / "include" for name in ("nvidia-cublas", "nvidia-cuda-runtime", "nvidia-cuda-crt", "nvidia-cuda-cccl"))]
+    includes = [
+        ROOT,
+        *(
+            toolkit(name) / "include"
+            for name in ("nvidia-cublas", "nvidia-cuda-runtime", "nvidia-cuda-crt", "nvidia-cuda-cccl")
+        ),
+    ]
     source, program = Path(__file__).with_name("blas_declarations.cc"), tmp_path / "check"
     command = ["c++", "-std=c++20", *(f"-I{folder}" for folder in includes), source, cublas / "lib/libcublasLt.so.13"]
     subprocess.run([*command, "-o", program], check=True)

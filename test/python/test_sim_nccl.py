@@ -29,12 +29,14 @@ def nccl():
 
 
 @pytest.fixture
-def comm(nccl, device):
-    torch.ones(1, device=device).cpu()  # Leaves the device's context current.
+def comm(nccl):
+    driver, context = ctypes.CDLL(torch_mydev.sim.library_path()), c_void_p()
+    assert driver.cuDevicePrimaryCtxRetain(byref(context), 0) == driver.cuCtxPushCurrent_v2(context) == 0
     unique, handle = UniqueId(), c_void_p()
     assert nccl.ncclGetUniqueId(byref(unique)) == nccl.ncclCommInitRank(byref(handle), 1, unique, 0) == 0
     yield handle
     nccl.ncclCommAbort(handle)
+    driver.cuCtxPopCurrent_v2(byref(context))
 
 
 def test_bad_arguments_are_refused(nccl, comm, device):

@@ -1,5 +1,6 @@
 """Importing, starting, forking and exiting. Each test runs a process of its own."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -7,6 +8,7 @@ import sys
 
 import pytest
 import torch
+import torch_mydev
 
 
 def output_of(done):
@@ -46,15 +48,13 @@ def test_another_pytorch_is_refused_before_the_library_loads(run_python):
 
 @pytest.mark.host_engine
 def test_importing_takes_under_100_ms_of_the_processor(run_python):
-    done = run_python(
-        """
+    compileall.compile_dir(torch_mydev.__path__[0], quiet=1)  # As installing does.
+    done = run_python("""
         import time, torch
         start = time.thread_time()
         import torch_mydev
         print(time.thread_time() - start)
-    """,
-        PYTHONDONTWRITEBYTECODE=None,
-    )
+    """)
     assert float(output_of(done)[0]) < 0.1
 
 

@@ -50,6 +50,8 @@ def test_an_op_costs_the_host_little_more_than_a_tiny_cpu_op():
 
 @pytest.mark.slow
 def test_a_second_process_compiles_none_of_distilgpt2s_kernels():
-    first, second = (list(map(int, row)) for row in re.findall(r"process \| (\d+) \| (\d+) ", run_benchmark("first_use")))
+    first, second = (
+        list(map(int, row)) for row in re.findall(r"process \| (\d+) \| (\d+) ", run_benchmark("first_use"))
+    )
     assert 20 < first[0] <= 36 and first[1] == 0
     assert second == [0, first[0]]
