@@ -106,3 +106,9 @@ def test_a_freed_storage_raises_instead_of_faulting(device):
     for use in (tensor.cpu, lambda: tensor + 1):
         with pytest.raises(RuntimeError, match="freed or shrunk"):
             use()
+
+
+def test_narrow_copy_honours_the_strides_of_its_output(device):
+    source, whole = torch.arange(12).view(3, 4).to(device), torch.zeros(3, 4, dtype=torch.int64, device=device)
+    torch.narrow_copy(source, 1, 1, 2, out=whole[:, ::2])
+    assert whole.tolist() == [[1, 0, 2, 0], [5, 0, 6, 0], [9, 0, 10, 0]]

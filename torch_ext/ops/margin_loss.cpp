@@ -78,8 +78,8 @@ struct Multilabel : Samples {
   static constexpr int kListDim = 1;
   static constexpr int kClassDim = 2;
 
-  Multilabel(const at::Tensor& self, const at::Tensor& target, int64_t reduction) : Samples(self, target, reduction) {
-    CheckSizes(self, target);
+  Multilabel(const at::Tensor& self, const at::Tensor& target, int64_t reduction)
+      : Samples(self, WithCheckedSizes(self, target), reduction) {
     const at::Tensor lists = target.reshape(scores.sizes());
     const at::Tensor has_ended = lists.lt(0).cumsum(1).gt(0);
     is_listed = has_ended.logical_not();
@@ -87,10 +87,11 @@ struct Multilabel : Samples {
     is_target = labels.new_zeros(labels.sizes()).scatter_add_(1, labels, is_listed.to(at::kLong)).gt(0);
   }
 
-  static void CheckSizes(const at::Tensor& self, const at::Tensor& target) {
+  static const at::Tensor& WithCheckedSizes(const at::Tensor& self, const at::Tensor& target) {
     int64_t samples = 0;
     int64_t classes = 0;
     at::native::multilabel_margin_loss_shape_check(samples, classes, self.dim(), self, target);
+    return target;
   }
 
   // Over one dimension of the pairs [sample, entry of the list, class], which are never stored.

@@ -188,11 +188,10 @@ MYDEV_CUDA_OPS(table) {
             });
   table.Add("addbmm_",
             [](Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta, const Scalar& alpha) -> Tensor& {
-              const at::DimVector sizes = ProductSizes(a, b, 3);
-              TORCH_CHECK(self.sizes() == at::IntArrayRef(sizes).slice(1), "addbmm_(): self has size ", self.sizes(),
-                          ", but the product has size ", at::IntArrayRef(sizes).slice(1));
-              AddBmm(self, self, a, b, beta, alpha);
-              return self;
+              // Alone among in-place ops, PyTorch's grows a `self` that is broadcast.
+              const Tensor result = AddBmm({}, self, a, b, beta, alpha);
+              if (self.sizes() != result.sizes()) self.resize_(result.sizes());
+              return self.copy_(result);
             });
 }
 

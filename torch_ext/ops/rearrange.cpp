@@ -77,7 +77,16 @@ at::Tensor ChannelShuffle(const at::Tensor& self, int64_t groups) {
   return out;
 }
 
+at::Tensor& NarrowCopy(const at::Tensor& self, int64_t dim, int64_t start, int64_t length, at::Tensor& out) {
+  const at::Tensor part = self.narrow(dim, start, length);
+  PrepareOut(out, part.sizes(), part.scalar_type());
+  return out.copy_(part);
+}
+
 }  // namespace
+
+// The CPU's kernel ignores the strides of `out`.
+MYDEV_COMMON_OPS(table) { table.Add("narrow_copy.out", &NarrowCopy); }
 
 MYDEV_CUDA_OPS(table) {
   AddStructured<at::meta::structured_cat>(table, "cat", "out", &Cat);
