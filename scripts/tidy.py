@@ -18,7 +18,7 @@ CLANG_TIDY = Path(sys.executable).parent / "clang-tidy"
 
 def check(entry: dict[str, str]) -> bool:
     # The build's other flags are GCC's.
-    flags = shlex.split(" ".join(re.findall(r"(?<= )(?:-[DI]|-isystem |-std=)\S+", entry["command"])))
+    flags = shlex.split(" ".join(re.findall(r"(?<= )(?:-[DIm]|-isystem |-std=)\S+", entry["command"])))
     done = subprocess.run([CLANG_TIDY, "--quiet", entry["file"], "--", "-w", *flags], capture_output=True, text=True)
     if done.returncode != 0:
         print(done.stdout or done.stderr, flush=True)

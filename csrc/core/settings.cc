@@ -101,9 +101,9 @@ absl::StatusOr<size_t> ParseByteSize(std::string_view text) {
 std::string FormatByteSize(size_t bytes) {
   if (bytes < 1024) return Cat(bytes, " bytes");
   constexpr const char* kUnits[] = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  double value = static_cast<double>(bytes) / 1024;
   size_t unit = 0;
-  for (; value >= 1024; value /= 1024) ++unit;
+  for (size_t rest = bytes >> 20; rest > 0; rest >>= 10) ++unit;
+  const double value = static_cast<double>(bytes) / static_cast<double>(size_t{1024} << (10 * unit));
   return absl::StrFormat("%.2f %s", value, kUnits[unit]);
 }
 

@@ -82,7 +82,8 @@ void DiskCache::Write(const std::string& key, const std::vector<std::string>& fi
   const std::string entry = Encode(key, fields);
   ReplaceFile(folder_ / (key + kSuffix), entry);
   // Listing the folder is slow, so it happens at a process's first write and then after each sixteenth of the budget.
-  if ((bytes_until_trim_ -= std::ssize(entry)) < 0) {
+  bytes_until_trim_ -= std::ssize(entry);
+  if (bytes_until_trim_ < 0) {
     bytes_until_trim_ = static_cast<intmax_t>(max_bytes_ / 16);
     Trim();
   }
@@ -106,7 +107,8 @@ void DiskCache::Trim() const {
   std::ranges::sort(entries, std::ranges::greater(), &Entry::used);
   uintmax_t kept = 0;
   for (const Entry& entry : entries) {
-    if ((kept += entry.bytes) > max_bytes_ - max_bytes_ / 16) fs::remove(entry.path, error);
+    kept += entry.bytes;
+    if (kept > max_bytes_ - max_bytes_ / 16) fs::remove(entry.path, error);
   }
 }
 

@@ -48,7 +48,7 @@ class Kernel {
   template <class... Arguments>
     requires(std::is_trivially_copyable_v<Arguments> && ...)
   absl::Status Launch(Stream stream, const LaunchShape& shape, const Arguments&... arguments) const {
-    return LaunchWith(stream, shape, {KernelArgument{&arguments, sizeof(Arguments)}...});
+    return LaunchWith(stream, shape, {KernelArgument{static_cast<const void*>(&arguments), sizeof(Arguments)}...});
   }
 
   // Compiles for the device if that has not happened yet.
@@ -89,7 +89,7 @@ template <class First, class... Rest>
 std::string Instantiate(std::string_view name, const First& first, const Rest&... rest) {
   std::string text = Cat(name, "<", internal::TemplateArgument(first));
   ((text += Cat(",", internal::TemplateArgument(rest))), ...);
-  return text += ">";
+  return text += '>';
 }
 
 // Template arguments come from a small fixed set: a size must never be one, or new shapes would compile new kernels.

@@ -1,40 +1,49 @@
-"""Makes Adam and AdamW take the fused step on the host engine, unless told otherwise.
+"""Makes Adam, AdamW and SGD take the fused step on the host engine, unless told otherwise.
 
 PyTorch's default for an accelerator is `foreach`, which on the host saves no launches and makes many passes over
-memory. It has no setting for another default, so the function that both optimizers call is wrapped.
+memory. It has no setting for another default, so the functions that these optimizers call are wrapped.
 """
 
 import functools
 import importlib
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from torch_mydev.device import engine
 
-_NEED_OTHER_STEPS = ("capturable", "differentiable", "has_complex")
+_NEED_OTHER_STEPS = ("capturable", "differentiable", "has_complex", "has_sparse_grad")
 
 
 def register() -> None:
-    module: Any = importlib.import_module("torch.optim.adam")
-    adam = module.adam
+    _fuse_by_default("adam", lambda lists: len(lists) == 6)
+    # The fused step cannot start the momentum of only some parameters, and SGD is not told if it is differentiable.
+    _fuse_by_default(
+        "sgd",
+        lambda lists: len(lists) == 3 and len({item is None for item in lists[2]}) < 2 and not torch.is_grad_enabled(),
+    )
 
-    @functools.wraps(adam)
-    def adam_fused_on_host(*lists: Any, **options: Any) -> None:
-        if not torch.compiler.is_compiling() and _prefers_fused(lists, options):
+
+def _fuse_by_default(name: str, can_fuse: Callable[[tuple[Any, ...]], bool]) -> None:
+    module = importlib.import_module(f"torch.optim.{name}")
+    step = getattr(module, name)
+
+    @functools.wraps(step)
+    def fused_on_host(*lists: Any, **options: Any) -> None:
+        if not torch.compiler.is_compiling() and can_fuse(lists) and _prefers_fused(lists[0], options):
             options["fused"] = True
             # The fused step alone would hide its writes from autograd.
             torch.autograd.graph.increment_version(lists[0])
-        adam(*lists, **options)
+        step(*lists, **options)
 
-    module.adam = adam_fused_on_host
+    setattr(module, name, fused_on_host)
 
 
-def _prefers_fused(lists: tuple[Any, ...], options: dict[str, Any]) -> bool:
+def _prefers_fused(parameters: list[torch.Tensor], options: dict[str, Any]) -> bool:
     return (
-        len(lists) == 6
-        and len(lists[0]) > 0
-        and all(map(_is_plain, lists[0]))
+        len(parameters) > 0
+        and all(map(_is_plain, parameters))
         and options.get("foreach") is None
         and options.get("fused") is None
         and not any(options.get(name) for name in _NEED_OTHER_STEPS)

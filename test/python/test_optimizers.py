@@ -98,10 +98,23 @@ def test_a_fused_step_refuses_a_gradient_of_another_shape(device):
 
 @pytest.mark.host_engine
 @pytest.mark.parametrize(("options", "fused"), [({}, True), ({"foreach": True}, False), ({"fused": False}, False)])
-def test_adam_is_fused_on_the_host_unless_told_otherwise(device, options, fused):
+@pytest.mark.parametrize("kind", [optim.Adam, optim.SGD])
+def test_steps_are_fused_on_the_host_unless_told_otherwise(device, kind, options, fused):
     weight = torch.zeros(3, device=device)
     weight.grad = torch.ones_like(weight)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        optim.Adam([weight], lr=0.5, **options).step()
-    assert ("aten::_fused_adam_" in {event.name for event in profile.events()}) == fused
+        kind([weight], lr=0.5, **options).step()
+    assert (f"aten::_fused_{kind.__name__.lower()}_" in {event.name for event in profile.events()}) == fused
     assert weight.tolist() == pytest.approx([-0.5] * 3) and weight._version > 0
+
+
+def test_sgd_starts_the_momentum_of_a_parameter_that_gets_its_first_gradient_late():
+    def run(early, late):
+        optimizer = optim.SGD([early, late], lr=0.1, momentum=0.9, dampening=0.5)
+        for weights in ([early], [early, late], [early, late]):
+            for weight in weights:
+                weight.grad = weight * 2
+            optimizer.step()
+        return early, late
+
+    assert_matches_cpu(run, noise(5), noise(3))

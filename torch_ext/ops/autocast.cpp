@@ -85,7 +85,7 @@ void AddPolicy(torch::Library& library, std::initializer_list<const char*> names
 TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, library) { library.fallback(torch::CppFunction::makeFallthrough()); }
 
 TORCH_LIBRARY_IMPL(aten, AutocastPrivateUse1, library) {
-#define MYDEV_OP_NAME(op, ...) #op __VA_OPT__("." #__VA_ARGS__),
+#define MYDEV_OP_NAME(op, ...) (#op __VA_OPT__("." #__VA_ARGS__)),
   AddPolicy<&Lower>(library, {AT_FORALL_LOWER_PRECISION_FP(MYDEV_OP_NAME)});
   AddPolicy<&InFloat>(library, {AT_FORALL_FP32(MYDEV_OP_NAME)});
   AddPolicy<&DefaultToFloat>(library, {AT_FORALL_FP32_SET_OPT_DTYPE(MYDEV_OP_NAME)});

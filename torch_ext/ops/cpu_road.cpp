@@ -117,8 +117,8 @@ struct ByCopy {
   int device;
 
   static at::Tensor ToCpu(const at::Tensor& tensor) { return bridge::ToCpu(at::TensorList(tensor)).front(); }
-  at::Tensor FromCpu(const at::Tensor& result) const {
-    return result.defined() ? result.to(bridge::ToAtenDevice(device)) : result;
+  at::Tensor FromCpu(at::Tensor result) const {
+    return result.defined() ? result.to(bridge::ToAtenDevice(device)) : std::move(result);
   }
   static void WriteBack(const Written& written) {
     std::vector<size_t> all(written.originals.size());

@@ -55,7 +55,6 @@ void PatchPanels::Copy(int64_t batch, Range depth, Range pixels, float* out, int
       const int64_t limit = y >= 0 && y < sweep_.height ? stretch.length : 0;
       runs[n] = {.source = y * sweep_.width + stretch.x * across.stride - across.padding + j * across.dilation,
                  .destination = stretch.destination,
-                 .length = stretch.length,
                  .first = static_cast<int16_t>(std::clamp<int64_t>(inside.begin - stretch.x, 0, limit)),
                  .last = static_cast<int16_t>(std::clamp<int64_t>(inside.end - stretch.x, 0, limit))};
     }
@@ -81,8 +80,6 @@ const float* PatchPanels::Panels(const Block& block, float* scratch) const {
   for (int64_t j = block.columns.begin; j < block.columns.end; j += width) {
     const Range pixels = {j, std::min(block.columns.end, j + width)};
     float* panel = scratch + (j - block.columns.begin) * block.depth.size();
-    // The tile reads whole vectors, and stale subnormals in the spare lanes would slow it down.
-    if (pixels.size() % kernels_.lanes != 0) std::fill_n(panel, block.depth.size() * width, 0.F);
     Copy(block.batch, block.depth, pixels, panel, width);
   }
   return scratch;

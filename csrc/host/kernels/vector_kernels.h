@@ -41,7 +41,6 @@ inline constexpr int kPrefetchStep = 8;
 struct PatchRun {
   int64_t source;  // Where lane 0 would be.
   int16_t destination;
-  int16_t length;
   int16_t first;
   int16_t last;
 };
@@ -109,7 +108,7 @@ struct VectorKernels {
   // out[j, i] = source[i, j]. With `pad`, rows of `out` are filled with zeros up to a whole vector.
   void (*transpose)(const float* source, int64_t stride, int64_t rows, int64_t columns, float* out, int64_t out_stride,
                     bool pad);
-  // Writes one row for each of `planes` planes; `step` is the distance between lanes in the image.
+  // Writes one row, of whole vectors, for each of `planes` planes; `step` is the distance between lanes in the image.
   void (*copy_patches)(const float* image, int64_t plane_size, int64_t planes, const PatchRun* runs, int64_t run_count,
                        int64_t step, float* out, int64_t out_stride);
 

@@ -5,16 +5,20 @@
 
 namespace mydev::host::MYDEV_SIMD {
 
+// Masked stores are slow on AMD's processors. So the first run of a vector writes all of it, and the others are merged
+// in.
 template <int kStep>
 void CopyRun(const float* from, int64_t plane_size, int64_t planes, const PatchRun& run, float* to, int64_t to_stride) {
-  const StridedLoad<kStep> load(run.first, run.last);
-  if (run.destination % kLanes == 0 && run.length == kLanes) {
+  const int shift = run.destination % kLanes;
+  const StridedLoad<kStep> load(run.first + shift, run.last + shift);
+  if (shift == 0) {
     for (int64_t plane = 0; plane < planes; ++plane) Store(to + plane * to_stride, load(from + plane * plane_size));
     return;
   }
-  const Mask written = FirstLanes(run.length);
+  const auto is_earlier = LaneNumbers() < shift;
   for (int64_t plane = 0; plane < planes; ++plane) {
-    Store(to + plane * to_stride, load(from + plane * plane_size), written);
+    float* vector = to - shift + plane * to_stride;
+    Store(vector, is_earlier ? Load(vector) : load(from - shift * kStep + plane * plane_size));
   }
 }
 
@@ -29,7 +33,8 @@ inline void CopyPatches(const float* image, int64_t plane_size, int64_t planes, 
       CopyRun<2>(from, plane_size, planes, *run, to, out_stride);
     } else {
       for (int64_t plane = 0; plane < planes; ++plane, from += plane_size, to += out_stride) {
-        for (int lane = 0; lane < run->length; ++lane) {
+        // The tile reads the spare lanes too, and stale subnormals there would slow it down.
+        for (int lane = 0; lane < kLanes - run->destination % kLanes; ++lane) {
           to[lane] = lane >= run->first && lane < run->last ? from[lane * step] : 0;
         }
       }
