@@ -3,6 +3,7 @@
 import textwrap
 
 import torch
+import torch_mydev  # noqa: F401
 from known_failures import KNOWN_FAILURES
 
 from conformance import checks, test_opinfo

@@ -112,3 +112,8 @@ def test_narrow_copy_honours_the_strides_of_its_output(device):
     source, whole = torch.arange(12).view(3, 4).to(device), torch.zeros(3, 4, dtype=torch.int64, device=device)
     torch.narrow_copy(source, 1, 1, 2, out=whole[:, ::2])
     assert whole.tolist() == [[1, 0, 2, 0], [5, 0, 6, 0], [9, 0, 10, 0]]
+
+
+def test_conjugating_in_place_changes_the_memory(device):
+    tensor = torch.tensor([1 + 2j, 3 - 4j]).to(device)
+    assert torch.view_as_real(tensor.conj_physical_()).tolist() == [[1, -2], [3, 4]]

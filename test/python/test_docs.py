@@ -24,7 +24,7 @@ def with_marks(page):
     return pytest.param(page, id=page.name, marks=ONE_ENGINE.get(page.name, ()))
 
 
-@pytest.mark.parametrize("page", map(with_marks, filter(runs_here, PAGES)))
+@pytest.mark.parametrize("page", [with_marks(page) for page in PAGES if runs_here(page)])
 def test_a_pages_code_blocks_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -62,6 +62,8 @@ void AddRemainingCpuKernels(OpTable& table) {
   }
   // Its composite kernel refuses devices that it does not know.
   table.AddCpuRoad("mode.values");
+  // Its composite kernel calls the device's stub without the dispatcher.
+  table.AddCpuRoad("conj_physical_");
 }
 
 }  // namespace
