@@ -7,6 +7,7 @@
 #include "csrc/cuda/nccl_communicator.h"
 #include "csrc/runtime/capture.h"
 #include "csrc/runtime/synchronize.h"
+#include "torch_ext/bridge/devices.h"
 #include "torch_ext/bridge/errors.h"
 #include "torch_ext/device/streams.h"
 #include "torch_ext/distributed/transports.h"
@@ -144,7 +145,7 @@ class NcclTransport final : public Transport {
   }
 
   std::shared_ptr<nccl::Communicator> Join(Members members, const Plan& plan) {
-    const int device = plan.device->index();
+    const int device = *bridge::GetDevice(plan.device);
     Check(mydev::RefuseDuringCapture(device, "connect to the other ranks"));
     const int size = members == kEveryRank ? size_ : 2;
     const int rank = members == kEveryRank ? rank_ : static_cast<int>(rank_ == members.second);
