@@ -12,14 +12,9 @@
 namespace mydev {
 namespace {
 
-std::string Environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? std::string(absl::StripAsciiWhitespace(value)) : "";
-}
-
 template <class T>
 absl::StatusOr<T> ReadChoice(const char* name, std::initializer_list<std::pair<std::string_view, T>> choices) {
-  const std::string value = Environment(name);
+  const std::string value = ReadText(name);
   if (value.empty()) return choices.begin()->second;
   std::string names;
   for (const auto& [word, choice] : choices) {
@@ -30,18 +25,16 @@ absl::StatusOr<T> ReadChoice(const char* name, std::initializer_list<std::pair<s
 }
 
 absl::StatusOr<std::optional<size_t>> ReadByteSize(const char* name) {
-  const std::string value = Environment(name);
+  const std::string value = ReadText(name);
   if (value.empty()) return std::optional<size_t>();
   MYDEV_ASSIGN_OR_RETURN(const size_t bytes, ParseByteSize(value), name);
   return std::optional(bytes);
 }
 
 std::string CacheDir() {
-  if (std::string chosen = Environment("MYDEV_CACHE_DIR"); !chosen.empty()) {
-    return chosen.starts_with("~/") ? Environment("HOME") + chosen.substr(1) : chosen;
-  }
-  if (const std::string root = Environment("XDG_CACHE_HOME"); !root.empty()) return root + "/torch_mydev";
-  const std::string home = Environment("HOME");
+  if (std::string chosen = ReadPath("MYDEV_CACHE_DIR"); !chosen.empty()) return chosen;
+  if (const std::string root = ReadText("XDG_CACHE_HOME"); !root.empty()) return root + "/torch_mydev";
+  const std::string home = ReadText("HOME");
   return home.empty() ? "" : home + "/.cache/torch_mydev";
 }
 
@@ -61,6 +54,16 @@ std::string_view Name(EngineKind kind) {
   return kNames[static_cast<int>(kind)];
 }
 
+std::string ReadText(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value ? std::string(absl::StripAsciiWhitespace(value)) : "";
+}
+
+std::string ReadPath(const char* variable) {
+  const std::string path = ReadText(variable);
+  return path.starts_with("~/") ? ReadText("HOME") + path.substr(1) : path;
+}
+
 absl::StatusOr<Settings> ReadSettings() {
   using enum EngineKind;
   using enum FallbackPolicy;
@@ -76,7 +79,7 @@ absl::StatusOr<Settings> ReadSettings() {
       ReadChoice<bool>("MYDEV_SIM_STRICT",
                        {{"0", false}, {"1", true}, {"false", false}, {"true", true}, {"off", false}, {"on", true}}));
 
-  if (const std::string count = Environment("MYDEV_DEVICE_COUNT"); !count.empty()) {
+  if (const std::string count = ReadText("MYDEV_DEVICE_COUNT"); !count.empty()) {
     MYDEV_REQUIRE(absl::SimpleAtoi(count, &settings.device_count) && settings.device_count >= 1 &&
                       settings.device_count <= kMaxDevices,
                   kInvalidArgument, "MYDEV_DEVICE_COUNT is '", count, "'. Set it to a whole number from 1 to ",

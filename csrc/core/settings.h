@@ -31,6 +31,10 @@ struct Settings {
 // Case and surrounding blanks do not matter, and an empty value means the default.
 absl::StatusOr<Settings> ReadSettings();
 
+// An environment variable without its surrounding blanks; empty if it is not set. A path may start with "~/".
+std::string ReadText(const char* variable);
+std::string ReadPath(const char* variable);
+
 // "1GiB", "1.5 gb", "4096".
 absl::StatusOr<size_t> ParseByteSize(std::string_view text);
 std::string FormatByteSize(size_t bytes);

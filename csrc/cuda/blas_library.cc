@@ -1,40 +1,33 @@
 #include "csrc/cuda/blas_library.h"
 
 #include <atomic>
-#include <cstdlib>
 
 #include "absl/strings/ascii.h"
-#include "csrc/cuda/shared_library.h"
+#include "csrc/cuda/toolkit.h"
 
 namespace mydev::cuda {
 namespace {
 
 constexpr char kBlasRole[] = "cuBLASLt";
+constexpr char kBlasVariable[] = "MYDEV_CUBLASLT_PATH";
 constexpr int kOldestBlasMajor = 12;
 
 std::atomic<const BlasLibrary*> loaded_blas = nullptr;
 
-std::string BlasSetting(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value != nullptr ? std::string(absl::StripAsciiWhitespace(value)) : "";
-}
-
-std::vector<std::filesystem::path> BlasCandidates(const std::filesystem::path& chosen, bool simulated,
-                                                  int driver_major) {
-  std::error_code ignored;
-  if (!chosen.empty() && !std::filesystem::is_directory(chosen, ignored)) return {chosen};
-  if (chosen.empty() && simulated) return {OwnFolder() / "libmydev_sim_blas.so"};
-  std::vector<std::filesystem::path> files;
-  for (const std::filesystem::path& folder : chosen.empty() ? ToolkitFolders("cublas") : std::vector{chosen}) {
-    for (int major = driver_major; major >= kOldestBlasMajor; --major) {
-      files.push_back(folder / Cat("libcublasLt.so.", major));
-    }
+ToolkitLibrary WantedBlas(bool stand_in, int driver_major) {
+  ToolkitLibrary wanted = {kBlasRole,
+                           kBlasVariable,
+                           stand_in ? nullptr : "cublas",
+                           Cat("nvidia-cublas", driver_major == kOldestBlasMajor ? "-cu12" : ""),
+                           {}};
+  if (stand_in) wanted.file_names.emplace_back("libmydev_sim_blas.so");
+  for (int major = driver_major; !stand_in && major >= kOldestBlasMajor; --major) {
+    wanted.file_names.push_back(Cat("libcublasLt.so.", major));
   }
-  return files;
+  return wanted;
 }
 
-absl::StatusOr<OpenedLibrary> OpenBlasFile(const std::filesystem::path& file, int driver_major, lt::Api& api) {
-  MYDEV_ASSIGN_OR_RETURN(const SharedLibrary library, SharedLibrary::Open(file));
+absl::StatusOr<OpenedLibrary> BindBlas(const SharedLibrary& library, int driver_major, lt::Api& api) {
 #define MYDEV_BIND(name, ...) MYDEV_RETURN_IF_ERROR(library.Require("cublasLt" #name, api.name));
   MYDEV_FOR_EACH_BLAS_FUNCTION(MYDEV_BIND)
 #undef MYDEV_BIND
@@ -48,32 +41,26 @@ absl::StatusOr<OpenedLibrary> OpenBlasFile(const std::filesystem::path& file, in
 }  // namespace
 
 absl::StatusOr<OpenedLibrary> LoadBlas(bool simulated, int driver_major) {
-  const std::string choice = absl::AsciiStrToLower(BlasSetting("MYDEV_BLAS"));
+  const std::string choice = absl::AsciiStrToLower(ReadText("MYDEV_BLAS"));
   MYDEV_REQUIRE(choice.empty() || choice == "auto" || choice == "own" || choice == "cublaslt", kInvalidArgument,
-                "MYDEV_BLAS is '", BlasSetting("MYDEV_BLAS"), "'. Set it to one of: auto, own, cublaslt.");
+                "MYDEV_BLAS is '", ReadText("MYDEV_BLAS"), "'. Set it to one of: auto, own, cublaslt.");
   BlasLibrary blas = {.demanded = choice == "cublaslt"};
   if (choice == "own") return OpenedLibrary{kBlasRole, "MYDEV_BLAS is own", "not used"};
   if (simulated && !blas.demanded) return OpenedLibrary{kBlasRole, "the simulator runs our own kernels", "not used"};
 
-  const std::string chosen = BlasSetting("MYDEV_CUBLASLT_PATH");
-  std::string rejections;
-  for (const std::filesystem::path& file : BlasCandidates(chosen, simulated, driver_major)) {
-    absl::StatusOr<OpenedLibrary> opened = OpenBlasFile(file, driver_major, blas.api);
-    if (opened.ok()) {
-      if (loaded_blas == nullptr) loaded_blas = new BlasLibrary(blas);
-      return opened;
-    }
-    std::error_code ignored;
-    if (!absl::IsNotFound(opened.status()) || std::filesystem::exists(file, ignored)) {
-      rejections += Cat(opened.status().message(), "; ");
-    }
+  const bool chosen = !ReadPath(kBlasVariable).empty();
+  absl::StatusOr<OpenedLibrary> opened;
+  const absl::Status found =
+      OpenToolkitLibrary(WantedBlas(simulated && !chosen, driver_major), [&](const SharedLibrary& library) {
+        opened = BindBlas(library, driver_major, blas.api);
+        return opened.status();
+      });
+  if (!found.ok()) {
+    MYDEV_REQUIRE(!blas.demanded && !chosen, kFailedPrecondition, found.message(), " MYDEV_BLAS=own needs none.");
+    return OpenedLibrary{kBlasRole, std::string(found.message()), "not found"};
   }
-  const std::string cure = Cat(rejections, "run `pip install nvidia-cublas", driver_major == 12 ? "-cu12" : "",
-                               "`, or set MYDEV_CUBLASLT_PATH to the library or its folder");
-  MYDEV_REQUIRE(!blas.demanded && chosen.empty(), kFailedPrecondition, "No usable cuBLASLt was found",
-                chosen.empty() ? "" : Cat(" at MYDEV_CUBLASLT_PATH, '", chosen, "'"), ": ", cure,
-                ". MYDEV_BLAS=own needs none.");
-  return OpenedLibrary{kBlasRole, cure, "not found"};
+  if (loaded_blas == nullptr) loaded_blas = new BlasLibrary(blas);
+  return opened;
 }
 
 const BlasLibrary* GetBlas() { return loaded_blas.load(std::memory_order_acquire); }

@@ -1,48 +1,27 @@
 #include "csrc/cuda/nccl_library.h"
 
-#include <cstdlib>
-#include <vector>
-
 #include "csrc/cuda/loader.h"
-#include "csrc/cuda/shared_library.h"
+#include "csrc/cuda/toolkit.h"
 
 namespace mydev::cuda::nccl {
 namespace {
 
-std::vector<std::filesystem::path> FilesToTry(const std::filesystem::path& chosen) {
+absl::StatusOr<Library> OpenNccl() {
   const bool simulated = GetLibraries().kind == EngineKind::kSim;
-  const char* const name = simulated ? "libmydev_sim_nccl.so" : "libnccl.so.2";
-  std::error_code ignored;
-  if (!chosen.empty()) return {std::filesystem::is_directory(chosen, ignored) ? chosen / name : chosen};
-  if (simulated) return {OwnFolder() / name, name};
-  std::vector<std::filesystem::path> files = ToolkitFolders("nccl");
-  for (std::filesystem::path& file : files) file /= name;
-  return files;
-}
-
-absl::StatusOr<Library> OpenFile(const std::filesystem::path& file) {
-  MYDEV_ASSIGN_OR_RETURN(const SharedLibrary opened, SharedLibrary::Open(file));
+  const ToolkitLibrary wanted = {"NCCL",
+                                 "MYDEV_NCCL_PATH",
+                                 simulated ? nullptr : "nccl",
+                                 Cat("nvidia-nccl-cu", GetLibraries().nvrtc.major),
+                                 {simulated ? "libmydev_sim_nccl.so" : "libnccl.so.2"}};
   Library library;
+  const auto bind = [&](const SharedLibrary& opened) -> absl::Status {
 #define MYDEV_BIND(name, ...) MYDEV_RETURN_IF_ERROR(opened.Require("nccl" #name, library.name));
-  MYDEV_FOR_EACH_NCCL_FUNCTION(MYDEV_BIND)
+    MYDEV_FOR_EACH_NCCL_FUNCTION(MYDEV_BIND)
 #undef MYDEV_BIND
+    return absl::OkStatus();
+  };
+  MYDEV_RETURN_IF_ERROR(OpenToolkitLibrary(wanted, bind));
   return library;
-}
-
-absl::StatusOr<Library> OpenFirstUsable() {
-  const char* const chosen = std::getenv("MYDEV_NCCL_PATH");
-  std::string rejections;
-  for (const std::filesystem::path& file : FilesToTry(chosen != nullptr ? chosen : "")) {
-    absl::StatusOr<Library> library = OpenFile(file);
-    if (library.ok()) return library;
-    std::error_code ignored;
-    if (chosen != nullptr || std::filesystem::exists(file, ignored)) {
-      rejections += Cat(" ", library.status().message(), ".");
-    }
-  }
-  return MYDEV_ERROR(kNotFound, "No usable NCCL was found.", rejections,
-                     " Run `pip install nvidia-nccl-cu13` (-cu12 under a CUDA 12 driver), or set MYDEV_NCCL_PATH to "
-                     "the library or its folder.");
 }
 
 }  // namespace
@@ -54,7 +33,7 @@ absl::Status Library::ToStatus(Result result) const {
 }
 
 const absl::StatusOr<Library>& GetLibrary() {
-  static const auto* const library = new absl::StatusOr<Library>(OpenFirstUsable());
+  static const auto* const library = new absl::StatusOr<Library>(OpenNccl());
   return *library;
 }
 

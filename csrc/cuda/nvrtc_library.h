@@ -29,10 +29,6 @@ struct Nvrtc {
   std::vector<int> architectures;  // Ascending.
 };
 
-// Where NVIDIA's libraries may be, best first; `component` names the CUDA 12 wheel, such as "cuda_nvrtc". An empty path
-// stands for the system loader's own search.
-std::vector<std::filesystem::path> ToolkitFolders(const char* component);
-
 // The first NVRTC whose code a driver for CUDA `driver_major` can run.
 absl::StatusOr<Nvrtc> OpenNvrtc(int driver_major);
 

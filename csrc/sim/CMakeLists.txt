@@ -20,15 +20,11 @@ endif()
 # Keeps our own calls and cuGetProcAddress away from a real driver in the same process.
 target_link_options(mydev_sim PRIVATE LINKER:-Bsymbolic)
 
-# libmydev_sim_nccl.so: stands in for NCCL, which cannot start on a simulated driver.
-add_library(mydev_sim_nccl SHARED)
-mydev_units(mydev_sim_nccl nccl 1 nccl/*.cc)
-target_link_libraries(mydev_sim_nccl PRIVATE mydev_sim Threads::Threads)
-set_target_properties(mydev_sim_nccl PROPERTIES CXX_VISIBILITY_PRESET hidden)
-
-# A stand-in for cuBLASLt, which cannot start on the simulator.
-add_library(mydev_sim_blas SHARED)
-mydev_units(mydev_sim_blas blas 1 blas/*.cc)
-target_link_libraries(mydev_sim_blas PRIVATE mydev_sim)
-set_target_properties(mydev_sim_blas PROPERTIES CXX_VISIBILITY_PRESET hidden BUILD_WITH_INSTALL_RPATH ON
-                                                INSTALL_RPATH $ORIGIN)
+# Stand-ins for cuBLASLt and NCCL, which cannot start on a simulated driver.
+foreach(name blas nccl)
+  add_library(mydev_sim_${name} SHARED)
+  mydev_units(mydev_sim_${name} ${name} 1 ${name}/*.cc)
+  target_link_libraries(mydev_sim_${name} PRIVATE mydev_sim Threads::Threads)
+  set_target_properties(mydev_sim_${name} PROPERTIES CXX_VISIBILITY_PRESET hidden BUILD_WITH_INSTALL_RPATH ON
+                                                     INSTALL_RPATH $ORIGIN)
+endforeach()

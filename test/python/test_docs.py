@@ -7,8 +7,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-# test_torch_distributed.py starts this one's script with torchrun.
-RUN_ELSEWHERE = {"torch-distributed.md"}
+# test_torch_distributed.py and test_distribute.py run these, and check what they learn.
+RUN_ELSEWHERE = {"torch-distributed.md", "many-devices.md"}
 ONE_ENGINE = {"own-kernels.md": pytest.mark.simulator, "sharing-memory.md": pytest.mark.host_engine}
 
 

@@ -17,8 +17,8 @@ def _is_recording(config):
 
 def forget_kernels(config):
     if _is_recording(config) and not hasattr(config, "workerinput"):
-        for path in _records(config).iterdir():
-            path.unlink()
+        for path in _records(config).glob("*.json"):
+            path.unlink(missing_ok=True)
 
 
 def record_kernels(config):
@@ -27,4 +27,4 @@ def record_kernels(config):
 
 
 def recorded_kernels(config):
-    return {tuple(use) for path in _records(config).iterdir() for use in json.loads(path.read_text())}
+    return {tuple(use) for path in _records(config).glob("*.json") for use in json.loads(path.read_text())}
