@@ -31,7 +31,7 @@ include_directories(${PROJECT_SOURCE_DIR})
 string(COMPARE EQUAL ${MYDEV_PACKAGE_DIR} ${PROJECT_SOURCE_DIR}/python/torch_mydev MYDEV_IN_PLACE)
 if(MYDEV_WITH_TORCH AND NOT MYDEV_IN_PLACE)
   # Error messages hold source paths, and a wheel must name none of the machine that built it.
-  add_compile_options(-ffile-prefix-map=${PROJECT_SOURCE_DIR}/= -ffile-prefix-map=${TORCH_DIR}=torch)
+  add_compile_options(-ffile-prefix-map=${PROJECT_SOURCE_DIR}/= -ffile-prefix-map=${TORCH_PREFIX}=torch)
 endif()
 if(MYDEV_SANITIZE)
   add_compile_options(-fsanitize=${MYDEV_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
