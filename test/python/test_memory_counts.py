@@ -41,6 +41,19 @@ def layer_norm_backward(wanted):
     return run, TURNED.contiguous(), X, *layer_norm(X)[1:], ROW
 
 
+def batch_norm(x, weight):
+    return torch.native_batch_norm(x, weight, weight, None, None, True, 0.1, 1e-5)
+
+
+def batch_norm_backward(x):
+    def run(grad, x, mean, rstd, weight):
+        return torch.ops.aten.native_batch_norm_backward(
+            grad, x, weight, None, None, mean, rstd, True, 1e-5, [True] * 3
+        )
+
+    return run, x.flip(0), x, *batch_norm(x, ROW)[1:], ROW
+
+
 CASES = {
     "add": (torch.add, X, X),
     "where": (torch.where, X > 0, X, X),
@@ -83,6 +96,9 @@ CASES = {
     "layer norm backward, input": layer_norm_backward([True, False, False]),
     "rms norm": (lambda x, weight: F.rms_norm(x, [COLUMNS], weight), X, ROW),
     "batch norm, evaluating": (lambda x, c: F.batch_norm(x, c, c, c, c), IMAGES, CHANNEL),
+    "batch norm, training": (batch_norm, X.view(8, COLUMNS, 128), ROW),
+    "batch norm backward": batch_norm_backward(X.view(8, COLUMNS, 128)),
+    "group norm": (lambda x, c: F.group_norm(x, 32, c, c), IMAGES, CHANNEL),
     # The rest miss a target.
     "add a row, odd sizes": (torch.add, ODD, ROW[:767]),
     "add a transpose, odd sizes": (torch.add, ODD, noise(767, 1001).t()),
@@ -93,8 +109,7 @@ CASES = {
     "softmax, wide": (softmax, WIDE),
     "layer norm, wide": (layer_norm, WIDE),
     "layer norm backward, all": layer_norm_backward([True] * 3),
-    "batch norm, training": (lambda x, c: F.batch_norm(x, None, None, c, c, True), IMAGES, CHANNEL),
-    "group norm": (lambda x, c: F.group_norm(x, 32, c, c), IMAGES, CHANNEL),
+    "batch norm, few channels": (batch_norm, IMAGES, CHANNEL),
     "group norm, channels-last": (lambda x, c: F.group_norm(x, 32, c, c), channels_last(IMAGES), CHANNEL),
 }
 TARGETS = {
@@ -112,10 +127,9 @@ MISSES = {
     "softmax of pairs": {"sectors": 0.25},
     "softmax of columns": {"bytes": 1.76, "conflicts": 240},
     "softmax, wide": {"bytes": 1.56},
-    "layer norm, wide": {"bytes": 1.58, "blocks": 8},
+    "layer norm, wide": {"bytes": 1.56},
     "layer norm backward, all": {"bytes": 1.93, "conflicts": 240},
-    "batch norm, training": {"bytes": 1.63},
-    "group norm": {"bytes": 1.63},
+    "batch norm, few channels": {"bytes": 1.63},
     "group norm, channels-last": {"bytes": 3.5, "sectors": 0.54},
 }
 

@@ -62,6 +62,40 @@ def test_batch_norm_matches_and_keeps_the_memory_format(training, memory_format)
         assert_matches_cpu(run, x, *parameters, **CLOSE)
 
 
+# One launch: by vectors, singly, over several warps, and past 48 KiB of shared memory. Then too large for the chip.
+SET_SHAPES = [(2, 4, 32), (3, 6, 49), (5, 4, 600), (4, 108, 3100), (2, 2, 30_000)]
+
+
+@pytest.mark.parametrize("shape", SET_SHAPES)
+def test_batch_and_group_norm_match_for_sets_of_any_size(shape):
+    def run(x, weight, bias, mean, variance):
+        results = F.batch_norm(x, mean, variance, weight, bias, True), F.group_norm(x, shape[1] // 2, weight, bias)
+        return *results, F.instance_norm(x), mean, variance
+
+    parameters = leaf(shape[1], seed=1), leaf(shape[1], seed=2), noise(shape[1]), noise(shape[1]).abs() + 0.5
+    assert_matches_cpu(run, (noise(*shape) + 3).requires_grad_(), *parameters, **CLOSE)
+
+
+@pytest.mark.parametrize("parameters", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("length", [64, 49])
+def test_batch_and_group_norm_of_half_precision_match(length, parameters):
+    def run(x, weight):
+        return F.batch_norm(x, None, None, weight, weight, True), F.group_norm(x, 2, weight, weight)
+
+    x, weight = noise(3, 4, length, dtype=torch.bfloat16), noise(4, dtype=parameters)
+    expected = [result.bfloat16() for result in run(x.float(), weight.float())]
+    torch.testing.assert_close([result.cpu() for result in run(x.to("mydev"), weight.to("mydev"))], expected)
+
+
+def test_a_constant_channel_normalises_to_zero(device):
+    assert not F.batch_norm(torch.full((3, 2, 77), 1000.1, device=device), None, None, training=True).any()
+
+
+def test_a_few_very_long_rows_are_layer_normalised():
+    x, weight = noise(2, 1, 70_000), noise(70_000, seed=1)
+    assert_matches_cpu(lambda x, w: torch.native_layer_norm(x, [70_000], w, w, 1e-5), x, weight, **CLOSE)
+
+
 def test_batch_norm_refuses_parameters_of_another_size(device):
     x, short = torch.ones(2, 3, device=device), torch.ones(2, device=device)
     with pytest.raises(RuntimeError, match="should contain 3 elements not 2"):

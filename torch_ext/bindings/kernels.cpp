@@ -118,9 +118,9 @@ class ArgumentPacker {
     const bool is_signed = dtype >= DType::kInt8;
     const uint64_t highest = dtype == DType::kBool ? 1 : ~uint64_t{0} >> (64 - 8 * ElementSize(dtype) + is_signed);
     const int64_t lowest = is_signed ? -static_cast<int64_t>(highest) - 1 : 0;
-    TORCH_CHECK_VALUE(
-        number >= py::int_(lowest) && number <= py::int_(highest),
-        Complaint(c10::str("must be from ", lowest, " to ", highest, ", but got ", std::string(py::str(number)), ".")));
+    TORCH_CHECK_VALUE(number >= py::int_(lowest) && number <= py::int_(highest),
+                      Complaint(c10::str("must be from ", lowest, " to ", highest, ", but got ",
+                                         std::string(py::repr(number)), ".")));
     return static_cast<int64_t>(PyLong_AsUnsignedLongLongMask(number.ptr()));
   }
 

@@ -26,25 +26,28 @@ at::MemoryFormat ResultFormat(const at::Tensor& input) {
   return input.is_contiguous() ? at::MemoryFormat::Contiguous : input.suggest_memory_format();
 }
 
-// Both in the compute type, with one dimension.
-TensorPair FindMoments(const at::Tensor& input, std::optional<double> eps, OptionalTensor running_mean,
-                       OptionalTensor running_variance, double momentum) {
-  TORCH_CHECK(input.numel() > 0, "input tensor must have at least one element, but got input_sizes = ", input.sizes());
-  const mydev::Dims sizes = ChannelSizes(input);
-  for (const at::Tensor& running : {OrUndefined(running_mean), OrUndefined(running_variance)}) {
-    if (!running.defined()) continue;
-    TORCH_CHECK(running.dim() == 1 || running.is_contiguous(), "batch_norm(): running statistics must be 1-D.");
-    // Some schemas do not admit that they write these.
-    bridge::MarkWritten(running);
+// What measuring a batch writes.
+struct Statistics {
+  Statistics(const at::Tensor& input, OptionalTensor running_mean, OptionalTensor running_variance, double momentum) {
+    TORCH_CHECK(input.numel() > 0,
+                "input tensor must have at least one element, but got input_sizes = ", input.sizes());
+    const mydev::Dims sizes = ChannelSizes(input);
+    for (const at::Tensor& tensor : {OrUndefined(running_mean), OrUndefined(running_variance)}) {
+      if (!tensor.defined()) continue;
+      TORCH_CHECK(tensor.dim() == 1 || tensor.is_contiguous(), "batch_norm(): running statistics must be 1-D.");
+      // Some schemas do not admit that they write these.
+      bridge::MarkWritten(tensor);
+    }
+    mean = NewTensor({sizes[1]}, at::toOpMathType(input.scalar_type()));
+    spread = NewTensor({sizes[1]}, mean.scalar_type());
+    running = {Reshaped(running_mean, "running_mean", sizes), Reshaped(running_variance, "running_var", sizes),
+               momentum};
   }
-  const at::Tensor mean = NewTensor({sizes[1]}, at::toOpMathType(input.scalar_type()));
-  const at::Tensor spread = NewTensor({sizes[1]}, mean.scalar_type());
-  Check(cuda::FindMoments(
-      In(input), kAllButChannels, eps, {Out(mean), Out(spread)},
-      {Reshaped(running_mean, "running_mean", sizes), Reshaped(running_variance, "running_var", sizes), momentum},
-      OpStream()));
-  return {mean, spread};
-}
+
+  at::Tensor mean;
+  at::Tensor spread;
+  cuda::RunningMoments running;
+};
 
 TensorTriple BatchNorm(const at::Tensor& input, OptionalTensor weight, OptionalTensor bias, OptionalTensor running_mean,
                        OptionalTensor running_variance, bool training, double momentum, double eps) {
@@ -58,9 +61,9 @@ TensorTriple BatchNorm(const at::Tensor& input, OptionalTensor weight, OptionalT
                                     OpStream()));
     return {out, NewTensor({0}, type), NewTensor({0}, type)};
   }
-  const auto [mean, rstd] = FindMoments(input, eps, running_mean, running_variance, momentum);
-  Check(cuda::Normalize(In(input), {Required(mean, "mean", sizes), Required(rstd, "rstd", sizes)}, affine, Out(out),
-                        OpStream()));
+  const auto [mean, rstd, running] = Statistics(input, running_mean, running_variance, momentum);
+  Check(cuda::BatchNorm(In(input), eps, affine, running, {Required(mean, "mean", sizes), Required(rstd, "rstd", sizes)},
+                        Out(out), OpStream()));
   return {out, mean.to(type), rstd.to(type)};
 }
 
@@ -106,7 +109,8 @@ TensorTriple BatchNormBackward(const at::Tensor& grad, const at::Tensor& input, 
 TensorPair UpdateStatistics(const at::Tensor& input, OptionalTensor running_mean, OptionalTensor running_variance,
                             double momentum) {
   const at::ScalarType type = StatisticsType(input, running_mean, running_variance);
-  const auto [mean, variance] = FindMoments(input, std::nullopt, running_mean, running_variance, momentum);
+  const auto [mean, variance, running] = Statistics(input, running_mean, running_variance, momentum);
+  Check(cuda::FindMoments(In(input), kAllButChannels, std::nullopt, {Out(mean), Out(variance)}, running, OpStream()));
   return {mean.to(type), variance.to(type)};
 }
 

@@ -41,9 +41,7 @@ TensorTriple GroupNorm(const at::Tensor& input, OptionalTensor weight, OptionalT
   const at::Tensor rstd = NewTensor({batch, group_count}, mean.scalar_type());
   const cuda::Moments moments{Required(mean, "mean", groups.statistics), Required(rstd, "rstd", groups.statistics)};
   const cuda::Affine affine{Reshaped(weight, "weight", groups.parameters), Reshaped(bias, "bias", groups.parameters)};
-  const mydev::Tensor source = groups.Split(input);
-  Check(cuda::FindMoments(source, cuda::OneDim(2) | cuda::OneDim(3), eps, moments, {}, OpStream()));
-  Check(cuda::Normalize(source, moments, affine, groups.Split(out), OpStream()));
+  Check(cuda::GroupNorm(groups.Split(input), eps, affine, moments, groups.Split(out), OpStream()));
   return {out, mean.to(type), rstd.to(type)};
 }
 

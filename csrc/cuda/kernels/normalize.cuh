@@ -12,10 +12,13 @@ struct MomentsOp : MomentsParams {
   using State = typename Combiner::State;
 
   MYDEV_INLINE State map(int64_t, T x) const { return Combiner::of(x); }
-  MYDEV_INLINE void finish(State state, auto* mean, auto* spread, auto* running_mean, auto* running_variance) const {
+  MYDEV_INLINE T spread_of(State state) const {
     const T variance = state.m2 / T(count);
+    return gives_variance ? variance : variance == 0 && eps == 0 ? T(0) : 1 / ::sqrt(variance + T(eps));
+  }
+  MYDEV_INLINE void finish(State state, auto* mean, auto* spread, auto* running_mean, auto* running_variance) const {
     store_result(mean, state.mean);
-    store_result(spread, gives_variance ? variance : variance == 0 && eps == 0 ? T(0) : 1 / ::sqrt(variance + T(eps)));
+    store_result(spread, spread_of(state));
     update(running_mean, state.mean);
     update(running_variance, state.m2 / T(count - 1));
   }

@@ -11,6 +11,12 @@ constexpr std::string_view kLayerNormFile = "layer_norm.cuh";
 
 absl::Status LayerNorm(const Tensor& input, const Affine& affine, double eps, const Tensor& out,
                        const std::optional<Tensor>& means, const Tensor& rstds, Stream stream) {
+  if (means && means->dtype() == ComputeType(input.dtype()) && !SuitsOneBlockEach(input.size(0), input.size(1))) {
+    const Dims column = {input.size(0), 1};
+    const Moments moments{means->AsStrided(column, {1, 1}), rstds.AsStrided(column, {1, 1})};
+    MYDEV_RETURN_IF_ERROR(FindMoments(input, OneDim(1), eps, moments, {}, stream));
+    return Normalize(input, moments, affine, out.AsStrided(input.sizes(), {input.size(1), 1}), stream);
+  }
   const DType parameters = affine.weight ? affine.weight->dtype() : affine.bias ? affine.bias->dtype() : input.dtype();
   MYDEV_ASSIGN_OR_RETURN(const Kernel kernel,
                          GetKernel(kLayerNormFile, "layer_norm_rows", input.dtype(), parameters, rstds.dtype()));

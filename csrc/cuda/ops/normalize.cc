@@ -2,6 +2,7 @@
 
 #include "csrc/cuda/kernels/normalize_params.h"
 #include "csrc/cuda/ops/elementwise.h"
+#include "csrc/cuda/ops/normalize_sets.h"
 #include "csrc/runtime/memory.h"
 
 namespace mydev::cuda {
@@ -38,6 +39,15 @@ absl::Status InputGrad(const Tensor& grad, const Tensor& input, const Moments& m
       stream);
 }
 
+absl::Status MeasureAndNormalize(const Sets& sets, DimSet dims, const Tensor& input, double eps, const Affine& affine,
+                                 const RunningMoments& running, const Moments& moments, const Tensor& out,
+                                 Stream stream) {
+  MYDEV_ASSIGN_OR_RETURN(const bool done, TryNormalizeSets(sets, input, eps, affine, running, moments, out, stream));
+  if (done) return absl::OkStatus();
+  MYDEV_RETURN_IF_ERROR(FindMoments(input, dims, eps, moments, running, stream));
+  return Normalize(input, moments, affine, out, stream);
+}
+
 }  // namespace
 
 absl::Status FindMoments(const Tensor& input, DimSet dims, std::optional<double> eps, const Moments& out,
@@ -54,6 +64,17 @@ absl::Status Normalize(const Tensor& input, const Moments& moments, const Affine
                        Stream stream) {
   return Map({kNormalizeFile, "normalize"}, ComputeType(input.dtype()), out,
              {input, moments.mean, moments.rstd, Or(affine.weight, 1), Or(affine.bias, 0)}, stream);
+}
+
+absl::Status BatchNorm(const Tensor& input, double eps, const Affine& affine, const RunningMoments& running,
+                       const Moments& moments, const Tensor& out, Stream stream) {
+  return MeasureAndNormalize(Sets::OfChannels(input), ~OneDim(1), input, eps, affine, running, moments, out, stream);
+}
+
+absl::Status GroupNorm(const Tensor& input, double eps, const Affine& affine, const Moments& moments, const Tensor& out,
+                       Stream stream) {
+  return MeasureAndNormalize(Sets::OfGroups(input), OneDim(2) | OneDim(3), input, eps, affine, {}, moments, out,
+                             stream);
 }
 
 absl::Status NormalizeByVariance(const Tensor& input, const Tensor& mean, const Tensor& variance, double eps,
@@ -85,6 +106,9 @@ absl::Status BatchNormBackward(const Tensor& grad, const Tensor& input, const Mo
     return Map({kNormalizeFile, "normalize_frozen_grad"}, compute, *grad_input, {grad, moments.rstd, Or(weight, 1)},
                stream);
   }
+  MYDEV_ASSIGN_OR_RETURN(const bool done,
+                         TryBatchNormBackward(grad, input, moments, weight, *grad_input, grad_affine, stream));
+  if (done) return absl::OkStatus();
   GradSums sums = grad_affine;
   const bool sums_are_results = sums.plain && sums.normalised && sums.plain->dtype() == compute;
   if (!sums_are_results) {

@@ -36,6 +36,12 @@ absl::Status FindMoments(const Tensor& input, DimSet dims, std::optional<double>
 
 absl::Status Normalize(const Tensor& input, const Moments& moments, const Affine& affine, const Tensor& out,
                        Stream stream);
+// Both steps, over all dimensions but the second. The moments are in the compute type.
+absl::Status BatchNorm(const Tensor& input, double eps, const Affine& affine, const RunningMoments& running,
+                       const Moments& moments, const Tensor& out, Stream stream);
+// The same over the last two of [batch, group, channel of the group, position].
+absl::Status GroupNorm(const Tensor& input, double eps, const Affine& affine, const Moments& moments, const Tensor& out,
+                       Stream stream);
 absl::Status NormalizeByVariance(const Tensor& input, const Tensor& mean, const Tensor& variance, double eps,
                                  const Affine& affine, const Tensor& out, Stream stream);
 absl::StatusOr<Tensor> InverseDeviation(const Tensor& variance, double eps, Stream stream);

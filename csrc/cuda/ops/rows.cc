@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
+#include "csrc/cuda/ops/layout.h"
 #include "csrc/cuda/ops/reduce_loop.h"
 #include "csrc/runtime/runtime.h"
-
-#include "csrc/cuda/ops/layout.h"
 
 namespace mydev::cuda {
 namespace {
@@ -18,6 +17,11 @@ constexpr int64_t kStaticSharedBytes = 2048;
 constexpr int64_t kSharingRows = 8;
 constexpr int64_t kSharingBlockBytes = 80 * 1024;
 constexpr int64_t kFewestSharingBlocks = 8;
+// A row has one block. Longer rows are better spread over the device, even though that reads them twice.
+constexpr int64_t kLongestRow = 262'144;
+// The same holds sooner if the rows are too few to fill the device.
+constexpr int64_t kLongestOfFewRows = 65'536;
+constexpr int64_t kFewRows = 32;
 
 RowLaunch MakeLaunch(int64_t rows, int64_t columns, int64_t lanes, int64_t threads, int64_t staged_steps,
                      int operands) {
@@ -27,13 +31,21 @@ RowLaunch MakeLaunch(int64_t rows, int64_t columns, int64_t lanes, int64_t threa
 
 }  // namespace
 
+int64_t RoomForRows(int device) {
+  return GetEngine().properties(device).max_shared_memory_per_block - kStaticSharedBytes;
+}
+
+bool SuitsOneBlockEach(int64_t rows, int64_t columns) {
+  return columns <= (rows <= kFewRows ? kLongestOfFewRows : kLongestRow);
+}
+
 RowLaunch PlanRows(const Tensor& first, int64_t rows, int64_t columns, int operands, int column_vectors,
                    DType vector_dtype) {
   const int64_t width = kVectorBytes / first.element_size();
   const bool aligned = first.IsAligned(kVectorBytes) && (rows == 1 || columns % width == 0);
   const int64_t vectors = CeilDiv(aligned ? columns : columns + width - 1, width);
 
-  const int64_t room = GetEngine().properties(first.device()).max_shared_memory_per_block - kStaticSharedBytes;
+  const int64_t room = RoomForRows(first.device());
   const auto lanes_for = [&](int64_t spare_lanes) {
     const int64_t wanted = std::max<int64_t>({CeilDiv(vectors * operands, kRowStepsPerThread), kWarp, spare_lanes});
     return PowerOfTwoAtLeast(std::min({wanted, vectors, int64_t{device::kMaxRowThreads}}));

@@ -14,6 +14,12 @@ struct RowLaunch {
   LaunchShape shape;
 };
 
+// The dynamic shared memory that a block may fill.
+int64_t RoomForRows(int device);
+
+// If not, a reduction and an elementwise pass are faster.
+bool SuitsOneBlockEach(int64_t rows, int64_t columns);
+
 // For a kernel that keeps `operands` contiguous tensors on the chip, of which `first` is the first.
 // It may also read `column_vectors` of `vector_dtype`, each with a value for each column.
 RowLaunch PlanRows(const Tensor& first, int64_t rows, int64_t columns, int operands, int column_vectors = 0,

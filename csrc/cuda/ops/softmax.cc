@@ -10,18 +10,13 @@ namespace mydev::cuda {
 namespace {
 
 constexpr std::string_view kSoftmaxFile = "softmax.cuh";
-// A row has one block. Longer rows are better spread over the device, even though that reads them twice.
-constexpr int64_t kLongestRow = 262'144;
-// The same holds sooner if the rows are too few to fill the device.
-constexpr int64_t kLongestOfFewRows = 65'536;
-constexpr int64_t kFewRows = 32;
 
 int64_t RowLength(const Tensor& tensor, int dim) { return tensor.rank() == 0 ? 1 : tensor.size(dim); }
 
 bool GoesByRows(const Tensor& tensor, int dim) {
   if (tensor.rank() == 0) return true;
-  const int64_t longest = tensor.numel() <= kFewRows * tensor.size(dim) ? kLongestOfFewRows : kLongestRow;
-  return Product(tensor.sizes().subspan(dim + 1)) == 1 && tensor.size(dim) <= longest;
+  return Product(tensor.sizes().subspan(dim + 1)) == 1 &&
+         SuitsOneBlockEach(tensor.numel() / tensor.size(dim), tensor.size(dim));
 }
 
 RowLaunch RowsAlong(const Tensor& tensor, int dim, int operands) {
