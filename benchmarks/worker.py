@@ -17,6 +17,8 @@ from benchmarks.workloads import WORKLOADS, Setting, Source, Step
 
 # Enough for compilers, caches and packed weights to settle.
 WARM_UP_CALLS = 4
+# The first with packed weights. Later, training has magnified rounding: stock PyTorch no longer agrees with itself.
+COMPARED_CALL = 3
 
 
 def onnx_step(source: Source, pretrained: bool) -> Step:
@@ -49,9 +51,8 @@ class Worker:
             self.step = WORKLOADS[workload].build(Setting(side.device, pretrained, side.compiled))
 
     def warm_up(self) -> Any:
-        """Returns the last call's output. Peak memory counts from here, so loading and compiling are left out."""
-        for _ in range(WARM_UP_CALLS):
-            output = self.step().cpu().numpy()
+        """Returns one call's output. Peak memory counts from here, so loading and compiling are left out."""
+        output = [self.step().cpu().numpy() for _ in range(WARM_UP_CALLS)][COMPARED_CALL - 1]
         gc.collect()
         if self.on_gpu:
             self.module.reset_peak_memory_stats()
