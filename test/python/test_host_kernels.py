@@ -127,10 +127,26 @@ def test_a_one_dimensional_convolution():
     assert_as_accurate(lambda x, w: F.conv1d(x, w, stride=2, padding=1), signal, weight)
 
 
-def test_an_infinite_pixel_reaches_only_its_own_windows():
-    image = torch.randn(1, 4, 9, 9)
+def test_three_by_three_convolutions_with_many_channels_and_their_gradients(rng):
+    for _ in range(40):
+        channels, out_channels = rng.choice([32, 37, 64, 400]), rng.choice([36, 41, 103])
+        image = torch.randn(rng.choice([1, 2, 5]), channels, rng.randint(4, 15), rng.choice([7, 8, 14, 31, 34, 67]))
+        run = convolve_both_ways([1, 1], [rng.randint(0, 3), rng.randint(0, 3)], [1, 1], 1)
+        assert_as_accurate(run, image, torch.randn(out_channels, channels, 3, 3), torch.randn(out_channels))
+
+
+@pytest.mark.parametrize("channels", [32, 64, 512])
+def test_rounding_errors_of_a_three_by_three_convolution_do_not_grow_with_its_channels(channels):
+    image, weight = torch.randn(2, channels, 14, 14).relu(), torch.randn(64, channels, 3, 3)
+    exact = F.conv2d(image.double(), weight.double())
+    assert (F.conv2d(image.to("mydev"), weight.to("mydev")).cpu() - exact).norm() / exact.norm() < 3e-7
+
+
+@pytest.mark.parametrize("channels", [4, 32])
+def test_an_infinite_pixel_reaches_only_its_own_windows(channels):
+    image = torch.randn(1, channels, 13, 13)
     image[0, 1, 3, 8] = torch.inf
-    assert_as_accurate(lambda x, w: F.conv2d(x, w, padding=1), image, torch.randn(16, 4, 3, 3))
+    assert_as_accurate(lambda x, w: F.conv2d(x, w, padding=1), image, torch.randn(32, channels, 3, 3))
 
 
 def test_max_pooling_picks_the_same_elements_among_ties_and_nans(rng):
@@ -242,13 +258,14 @@ def test_bad_arguments_get_the_usual_errors(call, message):
 
 def test_results_do_not_depend_on_the_number_of_threads():
     x, weight = torch.randn(70, 800, device="mydev"), torch.randn(800, 300, device="mydev")
-    image, filters = torch.randn(2, 20, 14, 14, device="mydev"), torch.randn(40, 20, 3, 3, device="mydev")
+    image, filters = torch.randn(2, 40, 14, 14, device="mydev"), torch.randn(40, 40, 3, 3, device="mydev")
     heads = torch.randn(1, 2, 200, 32, device="mydev")
 
     def run(threads):
         torch.set_num_threads(threads)
         attended = F.scaled_dot_product_attention(heads, heads, heads)
-        return x @ weight, x[:2] @ weight, x[:1, :300] @ weight.T, F.conv2d(image, filters, padding=1), attended
+        convolved = [F.conv2d(image, filters, stride=stride, padding=1) for stride in (1, 2)]
+        return x @ weight, x[:2] @ weight, x[:1, :300] @ weight.T, convolved, attended
 
     usual = torch.get_num_threads()
     try:

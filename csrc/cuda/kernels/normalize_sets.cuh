@@ -49,7 +49,9 @@ class StagedSet {
   }
 
   // The aligned shared memory after the operands.
-  MYDEV_INLINE void* spare() const { return row_storage() + (kOperands * plan_.vectors * kWidth * sizeof(T) + 15) / 16 * 16; }
+  MYDEV_INLINE void* spare() const {
+    return row_storage() + (kOperands * plan_.vectors * kWidth * sizeof(T) + 15) / 16 * 16;
+  }
 
  private:
   MYDEV_INLINE Vector<T, kWidth>* slot(int operand, int vector) const {
@@ -138,7 +140,8 @@ __global__ void __launch_bounds__(kMaxRowThreads)
   set.for_each([&](int vector, auto& values) {
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-      values[0][i] = normalize_grad(values[0][i], values[1][i], mean, rstd, sums.first, sums.second, share, C(1), scale);
+      values[0][i] =
+          normalize_grad(values[0][i], values[1][i], mean, rstd, sums.first, sums.second, share, C(1), scale);
     }
     store_vector(grad_input + set.offset(vector), values[0]);
   });

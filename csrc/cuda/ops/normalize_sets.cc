@@ -53,12 +53,12 @@ std::optional<SetLaunch> PlanSets(const Sets& sets, std::initializer_list<const 
   const int64_t vectors = sets.runs * sets.length / width;
   const int64_t threads =
       std::min<int64_t>(RoundUp(CeilDiv(vectors, kSetStepsPerThread), kWarp), device::kMaxRowThreads);
-  return SetLaunch{{sets.stride, sets.run_stride, MakeDivider<int32_t>(sets.length / width),
-                    static_cast<int32_t>(vectors), static_cast<int32_t>(sets.channels),
-                    static_cast<int32_t>(sets.groups)},
-                   {{sets.count}, {threads}, shared_bytes},
-                   width,
-                   parameters.value_or(first.dtype())};
+  return SetLaunch{
+      {sets.stride, sets.run_stride, MakeDivider<int32_t>(sets.length / width), static_cast<int32_t>(vectors),
+       static_cast<int32_t>(sets.channels), static_cast<int32_t>(sets.groups)},
+      {{sets.count}, {threads}, shared_bytes},
+      width,
+      parameters.value_or(first.dtype())};
 }
 
 }  // namespace
@@ -82,10 +82,9 @@ absl::StatusOr<bool> TryNormalizeSets(const Sets& sets, const Tensor& input, dou
   MYDEV_ASSIGN_OR_RETURN(const Kernel kernel,
                          GetKernel(kSetsFile, "normalize_sets", input.dtype(), launch->parameters, launch->width));
   const device::MomentsParams params{static_cast<double>(sets.runs * sets.length), running.momentum, eps, false};
-  MYDEV_RETURN_IF_ERROR(kernel.Launch(stream, launch->shape, launch->plan, params, input.data(),
-                                      DataOrNull(affine.weight), DataOrNull(affine.bias), out.data(),
-                                      moments.mean.data(), moments.rstd.data(), DataOrNull(running.mean),
-                                      DataOrNull(running.variance)));
+  MYDEV_RETURN_IF_ERROR(kernel.Launch(
+      stream, launch->shape, launch->plan, params, input.data(), DataOrNull(affine.weight), DataOrNull(affine.bias),
+      out.data(), moments.mean.data(), moments.rstd.data(), DataOrNull(running.mean), DataOrNull(running.variance)));
   return true;
 }
 

@@ -91,9 +91,8 @@ class Worker {
     tile.accumulate = block.depth.begin > 0;
     tile.lines_per_step = CeilDiv(prefetcher.rows * prefetcher.lines_per_row, steps);
     for (int64_t i = rows.begin; i < rows.end; i += tile.rows) {
-      // Two middling tiles at the end are faster than a full one and a thin one.
       const int64_t left = rows.end - i;
-      tile.rows = left >= 2 * kTileRows ? kTileRows : left <= kTileRows ? left : CeilDiv(left, 2);
+      tile.rows = NextTileRows(left);
       tile.a = product_.a.At(block.batch, i, block.depth.begin);
       tile.next_a = tile.a + (left > tile.rows ? tile.rows * tile.a_stride : 0);
       tile.row_bias = product_.row_bias ? product_.row_bias + i : nullptr;

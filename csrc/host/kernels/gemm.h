@@ -23,6 +23,11 @@ struct Product {
   const float* column_bias = nullptr;
 };
 
+// Two middling tiles at the end are faster than a full one and a thin one.
+constexpr int NextTileRows(int64_t left) {
+  return left >= 2 * kTileRows ? kTileRows : left <= kTileRows ? left : CeilDiv(left, 2);
+}
+
 absl::Status Multiply(const Processor& processor, const Product& product, const PanelSource& b);
 
 // For at most kMaxStreamedRows rows, with no row bias. Reads b once, where it lies.

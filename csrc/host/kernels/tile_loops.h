@@ -51,9 +51,7 @@ void MultiplyFixedTile(const Tile& tile, Prefetcher& prefetcher) {
   const float* panel = tile.panel;
   for (int64_t start = 0; start < tile.depth; start += kPrefetchStep) {
     Advance(prefetcher, tile.lines_per_step);
-    const float* next_a = tile.next_a + start / kFloatsPerLine * kFloatsPerLine;
-    if (start % kFloatsPerLine != 0) next_a += kTileRows / 2 * stride;
-    MYDEV_UNROLL for (int r = 0; r < kTileRows / 2; ++r) PrefetchToL2(next_a + r * stride);
+    MYDEV_UNROLL for (int r = 0; r < kTileRows; ++r) PrefetchToL2(tile.next_a + start + r * stride);
 
     const float* end = tile.a + Min(start + kPrefetchStep, tile.depth);
     for (const float* a = tile.a + start; a != end; ++a, panel += kPanelWidth) {
