@@ -78,27 +78,17 @@ def main() -> None:
     check.environment["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, libraries))
     python, cores = sys.executable, str(os.cpu_count())
     options = [f"-DPython_EXECUTABLE={python}", f"-DCMAKE_PREFIX_PATH={UNPACKED / 'usr'}"]
-    workers = ("-n", str(min(int(cores), 12)))
+    pytest_options = ("-n", str(min(int(cores), 12)), "--show-capture=no", "--disable-warnings")
 
     if check.step("Configure", "cmake", "-S", ROOT, "-B", BUILD, "-G", "Ninja", *options) and check.step(
         "Build", "cmake", "--build", BUILD, "-j", cores, "--target", "plugin"
     ):
         check.step("Machine", python, "-m", "torch_mydev", share=0.2)
-        check.step(
-            "Tests",
-            python,
-            "-m",
-            "pytest",
-            "-q",
-            "--tb=short",
-            "-m",
-            "not pretrained and not slow",
-            *workers,
-            share=0.5,
-        )
+        offline = ("-m", "not pretrained and not slow")
+        check.step("Tests", python, "-m", "pytest", "-q", "--tb=short", *offline, *pytest_options, share=0.5)
         check.step("Kernel times", python, "-m", "benchmarks.kernels", share=0.25)
         opinfo_share = "1" if ENGINE == "cuda" else "0.05"
-        check.step("OpInfo", python, "test/conformance", "--share", opinfo_share, *workers, share=0.5)
+        check.step("OpInfo", python, "test/conformance", "--share", opinfo_share, *pytest_options, share=0.5)
         if ENGINE == "cuda":
             table = ("--engine", "cuda", "--all", "--sides", "mydev", "--rounds", "3")
             check.step("Model times", python, "-m", "benchmarks", *table)

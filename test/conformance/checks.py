@@ -8,7 +8,7 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_leaves
 
-from conformance.samples import Call, calls, map_leaves, misaligned, tensors_in, widened, with_gaps
+from conformance.samples import Call, calls, leaves_memory_unset, map_leaves, misaligned, tensors_in, widened, with_gaps
 
 DEVICE = torch.device("mydev:0")
 SEED = 42  # The one that OpInfo's random entries set.
@@ -141,7 +141,7 @@ class EntryCheck:
             actual = run(moved)
             torch.mydev.synchronize()
             self.assert_same_kind(actual, expected, moved)
-            if not (is_random or self.op.has_nondeterministic_output):
+            if not (is_random or leaves_memory_unset(self.op)):
                 self.assert_accurate(actual, expected, run, call, tolerance or self.tolerance)
         except Exception as error:
             raise Mismatch(f"{what}: {call}\n{type(error).__name__}: {error}") from error

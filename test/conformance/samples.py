@@ -17,6 +17,11 @@ def entries(dtype):
     return [op for op in both if not op.name.startswith("jiterator")]
 
 
+def leaves_memory_unset(op):
+    """OpInfo says so itself only after PyTorch 2.11."""
+    return getattr(op, "has_nondeterministic_output", "empty" in op.name)
+
+
 def tensors_in(tree):
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 

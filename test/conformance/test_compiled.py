@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from conformance.checks import DEVICE, FULL_PRECISION_TOLERANCE, EntryCheck, on_cpu
-from conformance.samples import calls, entries, tensors_in
+from conformance.samples import calls, entries, leaves_memory_unset, tensors_in
 
 SAMPLES_TO_CHOOSE_FROM = 24
 
@@ -40,7 +40,7 @@ def check_compiled(op, call, device):
     torch.mydev.synchronize()
     if device == DEVICE:
         eager.assert_same_kind(actual, expected, moved)
-    if not (is_random or op.has_nondeterministic_output):
+    if not (is_random or leaves_memory_unset(op)):
         eager.assert_accurate(actual, expected, eager.forward, call, FULL_PRECISION_TOLERANCE)
 
 

@@ -64,9 +64,13 @@ def test_nextafter_steps_by_the_spacing_of_a_narrow_type():
 
 
 def test_clamps_keep_nan_from_the_input_and_from_the_bounds():
-    assert_matches_cpu(
-        lambda x, y: [x.clamp(-1, 1), x.clamp(min=NAN), x.clamp(y, x[10])], EDGES, EDGES.flip(0), **EXACT
-    )
+    assert_matches_cpu(lambda x, y: [x.clamp(-1, 1), x.clamp(NAN, 1), x.clamp(y, x[10])], EDGES, EDGES.flip(0), **EXACT)
+
+
+@pytest.mark.cuda_engine
+def test_a_lone_nan_bound_gives_nan(device):
+    """The CPU of PyTorch 2.11 ignores it."""
+    assert EDGES.to(device).clamp(min=NAN).isnan().all()
 
 
 def test_a_number_that_the_dtype_cannot_hold_is_refused(device):

@@ -20,12 +20,14 @@ def test_importing_and_seeding_start_nothing(run_python):
     done = run_python("""
         import os, torch
         threads = len(os.listdir("/proc/self/task"))
+        pytorchs_own = open("/proc/self/maps").read()
         import torch_mydev
         torch.manual_seed(7)
         torch.mydev.empty_cache()
         libraries = open("/proc/self/maps").read()
         print(torch.mydev._initialized, len(os.listdir("/proc/self/task")) - threads)
-        print(any(name in libraries for name in ("libmydev_sim", "libcuda.so", "libnvrtc")))
+        names = "libmydev_sim", "libcuda.so", "libnvrtc"
+        print(any(name in libraries and name not in pytorchs_own for name in names))
         print(torch.mydev.initial_seed(), torch.mydev._initialized)
     """)
     assert output_of(done) == ["False 0", "False", "7 True"]

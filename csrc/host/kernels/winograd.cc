@@ -63,13 +63,13 @@ class TileBlock {
     for (int64_t column = 0; column < columns_; column += runs_[run_count_++].length) {
       const int64_t image = (tiles.begin + column) / TilesOfImage(sweep);
       const int64_t tile = (tiles.begin + column) % TilesOfImage(sweep);
-      runs_[run_count_] = {
-          .input = image * shape.channels * sweep.height * sweep.width,
-          .output = image * shape.out_channels * sweep.out_height * sweep.out_width,
-          .y = 2 * (tile / across),
-          .x = 2 * (tile % across),
-          .column = column,
-          .length = std::min({int64_t{kernels.lanes}, across - tile % across, width - column % width, columns_ - column})};
+      runs_[run_count_] = {.input = image * shape.channels * sweep.height * sweep.width,
+                           .output = image * shape.out_channels * sweep.out_height * sweep.out_width,
+                           .y = 2 * (tile / across),
+                           .x = 2 * (tile % across),
+                           .column = column,
+                           .length = std::min({int64_t{kernels.lanes}, across - tile % across, width - column % width,
+                                               columns_ - column})};
     }
     kernels.transform_tiles(input, sweep, shape.channels, runs_.data(), run_count_, panels_, panel_size_,
                             TileStride(shape));

@@ -59,8 +59,8 @@ inline void TransformTiles(const float* image, const Sweep& sweep, int64_t plane
         const float* from = image + run.input + y * width + run.x;
         Vec parts[4];
         MYDEV_UNROLL for (int j = 0; j < 4; ++j) parts[j] = Load(from + kOffsets[j], masks[n][j]);
-        rows[i] = SpreadInput(EvenLanes(parts[0], parts[1]), OddLanes(parts[0], parts[1]), EvenLanes(parts[2], parts[3]),
-                              OddLanes(parts[2], parts[3]));
+        rows[i] = SpreadInput(EvenLanes(parts[0], parts[1]), OddLanes(parts[0], parts[1]),
+                              EvenLanes(parts[2], parts[3]), OddLanes(parts[2], parts[3]));
       }
       float* to = panels + run.column / kPanelWidth * panel_size + run.column % kPanelWidth;
       MYDEV_UNROLL for (int j = 0; j < 4; ++j) {

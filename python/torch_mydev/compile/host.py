@@ -1,8 +1,16 @@
 """On the host engine, Inductor's own C++ runs on the device's memory. The tensors stay mydev tensors throughout."""
 
+import torch
 from torch._inductor.codegen.common import RemovedArg
 from torch._inductor.codegen.cpp import CppScheduling
 from torch._inductor.virtualized import V
+
+
+def prefers_channels_first(convolution: torch.fx.Node) -> bool:
+    """Whether our own kernel would take it. That is faster than oneDNN's, which likes channels last."""
+    *_, transposed, _, groups = convolution.args
+    is_dense_float = convolution.meta["val"].dtype == torch.float32 and not transposed and groups == 1
+    return is_dense_float and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
 class HostScheduling(CppScheduling):

@@ -6,6 +6,7 @@ from torch._inductor.codegen.common import register_backend_for_device, register
 from torch._inductor.scheduler import BaseScheduling
 
 from torch_mydev.compile import patches, recomputed_random
+from torch_mydev.compile.host import HostScheduling
 from torch_mydev.compile.passes import GraphPasses
 from torch_mydev.compile.wrapper import DeviceLines, Wrapper
 from torch_mydev.device._utils import uses_host_memory
@@ -16,7 +17,6 @@ class Scheduling:
 
     def __new__(cls, scheduler: Any) -> BaseScheduling:
         from torch_mydev.compile.cuda.scheduling import CudaScheduling
-        from torch_mydev.compile.host import HostScheduling
 
         return HostScheduling(scheduler) if uses_host_memory() else CudaScheduling(scheduler)
 

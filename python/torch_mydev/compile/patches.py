@@ -18,6 +18,7 @@ from torch._prims_common import suggest_memory_format
 from torch.utils._pytree import tree_leaves
 
 from torch_mydev import device as mydev
+from torch_mydev.compile.host import prefers_channels_first
 from torch_mydev.device._utils import uses_host_memory
 
 _PATCHES: list[tuple[Any, str, Callable[..., Any]]] = []
@@ -64,7 +65,9 @@ def _key_caches_by_engine(original: Any, details: Any, module: Any, inputs: Any,
     has_input = any(isinstance(item, torch.Tensor) and item.device.type == "mydev" for item in inputs)
     if has_input or (module is not None and _mentions_mydev(module)):
         workers = torch.get_num_threads() if uses_host_memory() else mydev.get_device_properties().name
-        details.mydev = mydev.engine(), mydev.current_device(), workers, _generator_digest()
+        # PyTorch 2.11 leaves this out, and would answer a float16 call with a bfloat16 graph.
+        autocast = torch.is_autocast_enabled("mydev") and torch.get_autocast_dtype("mydev")
+        details.mydev = mydev.engine(), mydev.current_device(), workers, autocast, _generator_digest()
 
 
 @_patch(lowering, "is_gpu")
@@ -133,8 +136,8 @@ def _scatter_without_atomics(original: Any, op: Any, reduction: Any, dtype: Any,
 
 
 @_patch(graph.GraphLowering, "__init__")
-def _prefer_channels_last(original: Any, lowered: Any, module: Any, *args: Any, **kwargs: Any) -> None:
+def _choose_the_layout_of_images(original: Any, lowered: Any, module: Any, *args: Any, **kwargs: Any) -> None:
     convolutions = module.graph.find_nodes(op="call_function", target=torch.ops.aten.convolution.default)
     if convolutions and kwargs.get("layout_opt") is None and _is_host(convolutions[0].meta["val"].device.type):
-        kwargs["layout_opt"] = config.layout_optimization
+        kwargs["layout_opt"] = config.layout_optimization and not all(map(prefers_channels_first, convolutions))
     original(lowered, module, *args, **kwargs)
