@@ -67,6 +67,16 @@ def test_a_pipeline_runs_where_it_would_on_cuda(bert_folder, options, where):
     assert seen == {(where, torch.float32)}
 
 
+@pytest.mark.host_engine
+def test_an_accelerate_that_would_stay_on_the_cpu_is_reported(monkeypatch):
+    from accelerate import state
+
+    monkeypatch.delattr(state, "get_torch_accelerator_backend")
+    monkeypatch.setattr(state.PartialState, "_prepare_backend", state.PartialState._prepare_backend)
+    with pytest.warns(UserWarning, match="accelerate>=1.16"):
+        torch_mydev.libraries.accelerate.PATCHES["accelerate.state"](state)
+
+
 def test_device_map_auto_places_the_model_on_mydev(tmp_path):
     reference = gpt2().eval()
     reference.save_pretrained(tmp_path)

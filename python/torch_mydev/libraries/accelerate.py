@@ -1,6 +1,7 @@
 """Accelerate finds mydev through torch.accelerator in one process, but not under torchrun."""
 
 import os
+import warnings
 from types import ModuleType
 from typing import Any
 
@@ -11,6 +12,13 @@ from torch_mydev.libraries._patching import Patches, Wrapper, around, device_of_
 
 
 def _patch_state(state: ModuleType) -> None:
+    if not hasattr(state, "get_torch_accelerator_backend"):
+        warnings.warn(
+            "patch_libraries(): this release of Accelerate does not know mydev, and would keep models on the CPU. "
+            'Run `pip install "accelerate>=1.16"`.',
+            stacklevel=1,
+        )
+
     @around(state.PartialState, "_prepare_backend")
     def _(
         original: Wrapper, self: Any, cpu: bool = False, sagemaker_dp: bool = False, backend: str | None = None
