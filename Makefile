@@ -75,7 +75,7 @@ COMMA := ,
 
 install-check:
 	scripts/system_packages.sh
-	python3 scripts/check_install.py
+	python3 scripts/check_install.py $(PYTORCH)
 
 gpu-kit:
 	scripts/gpu_kit.sh

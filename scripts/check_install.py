@@ -1,8 +1,9 @@
 """Installs the last commit as a user would, in new environments outside the checkout, and runs the main job there.
 
-python scripts/check_install.py [PYTORCH_VERSION...]
+python scripts/check_install.py [PYTORCH...]
 
-The first version also gets a wheel, which is inspected and then offered to the others; they must refuse it.
+Each PYTORCH is a requirement for pip, or the path of a Python that has PyTorch, such as conda's. The first also gets a
+wheel, which is inspected and then offered to the others: the same release must run it, and another must refuse it.
 """
 
 import os
@@ -14,7 +15,8 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-VERSIONS = ["2.13.0", "2.11.0", "2.14.1"]
+# `==` prefers a CPU build where pip is shown one; `===` takes PyPI's CUDA build.
+PYTORCHES = ["torch==2.13.0", "torch===2.13.0", "torch==2.11.0", "torch==2.14.1"]
 MAX_INSTALLED_MEGABYTES = 30
 TRANSFORMERS = re.findall(r"transformers==\S+", (ROOT / "requirements-dev.txt").read_text())[0]
 TOOLKITS = " ".join(str(path) for path in Path("/usr/local").glob("cuda*") if not path.is_symlink())
@@ -34,8 +36,9 @@ print("Eager and compiled gradients agree: PyTorch", torch.__version__, "engine"
 
 
 class Environment:
-    def __init__(self, folder: Path) -> None:
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    def __init__(self, folder: Path, base: str | None) -> None:
+        options = ["--system-site-packages"] if base else []
+        subprocess.run([base or sys.executable, "-m", "venv", *options, folder], check=True)
         self.folder = folder
 
     def python(self, *arguments: str | Path, engine: str = "host", must_say: str | None = None) -> None:
@@ -68,27 +71,38 @@ def inspect_wheel(wheel: Path) -> None:
         sys.exit(1)
 
 
-def main(versions: list[str], wheels: Path) -> None:
+def check(pytorch: str, first: str, folder: Path, wheels: Path) -> None:
+    print(f"\n== {pytorch}", flush=True)
     source = f"git+file://{ROOT}"
-    for version in versions:
-        with tempfile.TemporaryDirectory(prefix="mydev-") as folder:
-            environment = Environment(Path(folder))
-            if version == versions[0]:
-                environment.pip("install", source, must_say="--no-build-isolation")
-            environment.pip("install", "--no-compile", f"torch=={version}", TRANSFORMERS)
-            if version == versions[0]:
-                environment.pip("wheel", "--no-deps", "--no-cache-dir", "-w", wheels, source)
-                wheel = next(wheels.glob("*.whl"))
-                inspect_wheel(wheel)
-                environment.pip("install", f"{wheel}[cuda]")
-            else:
-                environment.pip("install", wheel)
-                environment.python("-c", "import torch_mydev", must_say=f"built for PyTorch {versions[0]}")
-                environment.pip("uninstall", "-y", "torch_mydev")
-                environment.pip("install", "--no-cache-dir", f"torch_mydev[cuda] @ {source}")
-            environment.run_main_job()
+    base = pytorch if Path(pytorch).is_file() else None
+    environment = Environment(folder, base)
+    if pytorch == first and not base:
+        environment.pip("install", source, must_say="--no-build-isolation")
+    environment.pip("install", "--no-compile", TRANSFORMERS, *([] if base else [pytorch]))
+
+    release, wheel_release = (requirement.rpartition("=")[2] for requirement in (pytorch, first))
+    if pytorch == first:
+        environment.pip("wheel", "--no-deps", "--no-cache-dir", "-w", wheels, source)
+        inspect_wheel(next(wheels.glob("*.whl")))
+    wheel = next(wheels.glob("*.whl"))
+    if release == wheel_release:
+        environment.pip("install", f"{wheel}[cuda]")
+    else:
+        # Another Python could not even install the wheel.
+        if not base:
+            environment.pip("install", wheel)
+            environment.python("-c", "import torch_mydev", must_say="was built for PyTorch")
+            environment.pip("uninstall", "-y", "torch_mydev")
+        environment.pip("install", "--no-cache-dir", f"torch_mydev[cuda] @ {source}")
+    environment.run_main_job()
+
+
+def main(pytorches: list[str]) -> None:
+    with tempfile.TemporaryDirectory(prefix="mydev-") as wheels:
+        for pytorch in pytorches:
+            with tempfile.TemporaryDirectory(prefix="mydev-") as folder:
+                check(pytorch, pytorches[0], Path(folder), Path(wheels))
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(prefix="mydev-") as wheels:
-        main(sys.argv[1:] or VERSIONS, Path(wheels))
+    main(sys.argv[1:] or PYTORCHES)

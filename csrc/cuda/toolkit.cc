@@ -9,14 +9,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Where pip may have put NVIDIA's wheels: beside our package or PyTorch's, or under conda's library folder.
+std::vector<fs::path> PackageFolders(const fs::path& torch_libraries) {
+  std::vector<fs::path> folders;
+  for (const fs::path& libraries : {OwnFolder(), torch_libraries}) {
+    if (!libraries.empty()) folders.push_back(libraries.parent_path().parent_path());
+  }
+  std::error_code error;
+  for (fs::directory_iterator entry(torch_libraries, error), end; !error && entry != end; entry.increment(error)) {
+    if (entry->path().filename().string().starts_with("python3")) folders.push_back(entry->path() / "site-packages");
+  }
+  return folders;
+}
+
 // An empty path stands for the system loader's own search.
 std::vector<fs::path> UsualFolders(const char* wheel_folder) {
   if (wheel_folder == nullptr) return {OwnFolder(), ""};
   std::vector<fs::path> folders;
   const fs::path torch_libraries = FolderOfLoadedLibrary("libc10.so");
-  for (const fs::path& package_libraries : {OwnFolder(), torch_libraries}) {
-    if (package_libraries.empty()) continue;
-    const fs::path wheels = package_libraries.parent_path().parent_path() / "nvidia";
+  for (const fs::path& packages : PackageFolders(torch_libraries)) {
+    const fs::path wheels = packages / "nvidia";
     folders.push_back(wheels / "cu13/lib");
     folders.push_back(wheels / wheel_folder / "lib");
   }

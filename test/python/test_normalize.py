@@ -76,6 +76,7 @@ def test_batch_and_group_norm_match_for_sets_of_any_size(shape):
     assert_matches_cpu(run, (noise(*shape) + 3).requires_grad_(), *parameters, **CLOSE)
 
 
+@pytest.mark.cuda_engine
 @pytest.mark.parametrize("parameters", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("length", [64, 49])
 def test_batch_and_group_norm_of_half_precision_match(length, parameters):
