@@ -10,7 +10,8 @@
 namespace mydev::sim {
 namespace {
 
-constexpr int kNewestPtxVersion = 92;
+// Any of CUDA 13's, which is what the `cuda` extra may bring. An instruction that is new is refused by name.
+constexpr int kNewestPtxVersion = 99;
 
 void CheckCompatibility(const ModuleSyntax& syntax) {
   if (syntax.version > kNewestPtxVersion) {

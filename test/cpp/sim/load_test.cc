@@ -38,6 +38,7 @@ TEST_F(Loading, ErrorsNameTheCulpritAndItsLine) {
 TEST_F(Loading, TheTargetMustHaveTheInstructionAndTheCardTheTarget) {
   EXPECT_TRUE(Failed(TryLoad(KernelText("cp.async.wait_all;", "", 75)), CUDA_ERROR_INVALID_PTX, "needs sm_80"));
   EXPECT_TRUE(Failed(TryLoad(KernelText("", "", 90)), CUDA_ERROR_INVALID_PTX, "the card is sm_80"));
+  EXPECT_EQ(TryLoad(".version 9.5 .target sm_80 .address_size 64"), CUDA_SUCCESS);
   EXPECT_EQ(TryLoad(".version 99.0 .target sm_80 .address_size 64"), CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
   EXPECT_EQ(TryLoad("\177ELF"), CUDA_ERROR_NO_BINARY_FOR_GPU);
 }
