@@ -184,6 +184,8 @@ void DecodeMatrixCopy(Decoder& d) {
   const bool transposed = d.Take("trans");
   ConvergeWholeWarp(d);
   const Address address = ReadAddress(d, d.operand(kLoads ? 1 : 0), d.TakeSpace());
+  // sm_75 wants a valid address even from the lanes that it does not use.
+  if (count < 4 && d.kernel().target < 80) EmitResolve(d, address, 16, {.reads = true});
   if (count < 4) d.SetGuard(d.Constant((1U << (8 * count)) - 1, Width::kPredicate), false);
   const Access access = EmitResolve(d, address, 16, {.reads = kLoads, .writes = !kLoads});
   EmitWatch(d, 16, access, kLoads ? RaceDetector::Access::kRead : RaceDetector::Access::kWrite);

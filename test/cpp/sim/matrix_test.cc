@@ -95,5 +95,12 @@ TEST_P(TensorCores, LoadingOneMatrixIgnoresTheOtherLanesAddresses) {
   for (uint32_t lane = 0; lane < 32; ++lane) EXPECT_EQ(words[lane], lane);
 }
 
+TEST_P(TensorCores, CodeForSm75MustGiveEveryLaneAnAddress) {
+  const std::string body = R"(setp.lt.u32 %p0, %t, 8; mov.u32 %r0, tile; selp.u32 %r1, %r0, 999984, %p0;
+    ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r2}, [%r1];)";
+  Check(Launch(Function(Load(KernelText(body, "", 75)), "test"), {}, CUdeviceptr{0}, CUdeviceptr{0}));
+  EXPECT_TRUE(Failed(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS, "thread (8,0,0)"));
+}
+
 }  // namespace
 }  // namespace mydev::sim
