@@ -73,8 +73,12 @@ Communicator::Communicator(Comm* comm, Stream stream)
 Communicator::~Communicator() {
   if (aborter_.joinable()) Drain().IgnoreError();
   StopWatching();
+  remains_->comm = comm_;
+}
+
+Communicator::Remains::~Remains() {
   // Destroying may wait for ranks that will never come.
-  if (comm_ != nullptr) library_.CommAbort(comm_);
+  if (comm != nullptr) library.CommAbort(comm);
 }
 
 absl::Status Communicator::health() const {
@@ -85,8 +89,10 @@ absl::Status Communicator::health() const {
 absl::Status Communicator::Launch(std::string_view name, std::span<const Call> calls,
                                   std::chrono::milliseconds timeout) {
   const std::lock_guard launching(launch_mutex_);
+  const CapturePtr capture = CaptureOf(stream_);
+  if (capture) KeepObjectForReplay(*capture, remains_);
   // A graph's replays have no deadline.
-  const bool timed = CaptureOf(stream_) == nullptr;
+  const bool timed = capture == nullptr;
   {
     const std::lock_guard lock(mutex_);
     MYDEV_RETURN_IF_ERROR(failure_);
@@ -137,7 +143,7 @@ absl::Status Communicator::Close() {
   const bool drained = Drain().ok();
   StopWatching();
   const std::lock_guard launching(launch_mutex_);
-  if (comm_ == nullptr) return absl::OkStatus();
+  if (comm_ == nullptr || IsInGraph()) return absl::OkStatus();
   return library_.ToStatus((drained ? library_.CommDestroy : library_.CommAbort)(comm_.exchange(nullptr)));
 }
 
@@ -197,7 +203,9 @@ void Communicator::AbortOnFailure() {
   lock.unlock();
   // A launch that does not return in this time is stuck on a lost rank, and the abort is what frees it.
   const std::unique_lock launching(launch_mutex_, 5 * kWatchInterval);
-  library_.CommAbort(comm_.exchange(nullptr));
+  // With a graph alive, the abort ends the kernels at once but returns much later.
+  std::thread aborting(library_.CommAbort, comm_.exchange(nullptr));
+  IsInGraph() ? aborting.detach() : aborting.join();
 }
 
 }  // namespace mydev::cuda::nccl

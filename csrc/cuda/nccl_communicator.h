@@ -57,7 +57,17 @@ class Communicator {
     void* done = nullptr;  // An event; null while the calls are being queued.
   };
 
+  // NCCL's destroy and abort wait until every graph with the communicator's work is gone. So graphs share this with
+  // us, and the last to let go aborts what we have left in it.
+  struct Remains {
+    ~Remains();
+
+    const Library& library;
+    Comm* comm = nullptr;
+  };
+
   Communicator(Comm* comm, Stream stream);
+  bool IsInGraph() const { return remains_.use_count() > 1; }
   absl::Status Queue(std::span<const Call> calls);
   absl::Status MarkEndOfLast();
   absl::Status FindFailure();
@@ -68,6 +78,7 @@ class Communicator {
   const Library& library_;
   std::atomic<Comm*> comm_;  // Null once it is aborted or closed.
   const Stream stream_;
+  const std::shared_ptr<Remains> remains_ = std::make_shared<Remains>(library_);
   std::timed_mutex launch_mutex_;
 
   mutable std::mutex mutex_;

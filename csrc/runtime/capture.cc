@@ -85,6 +85,11 @@ void KeepForReplay(Capture& capture, BufferPtr buffer) {
   capture.kept.push_back(std::move(buffer));
 }
 
+void KeepObjectForReplay(Capture& capture, std::shared_ptr<void> object) {
+  const std::lock_guard lock(GetCaptures().mutex);
+  capture.kept_objects.push_back(std::move(object));
+}
+
 absl::Status RefuseDuringCapture(Stream stream, std::string_view action) { return Refuse(CaptureOf(stream), action); }
 
 absl::Status RefuseDuringCapture(int device, std::string_view action) {

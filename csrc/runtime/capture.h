@@ -20,6 +20,7 @@ PoolId NewPoolId();
 struct Capture {
   PoolId pool = kSharedPool;
   std::vector<BufferPtr> kept;  // What replays need beyond the pool. Add to it with KeepForReplay().
+  std::vector<std::shared_ptr<void>> kept_objects;
 };
 using CapturePtr = std::shared_ptr<Capture>;
 
@@ -32,6 +33,7 @@ bool IsAnyStreamCapturing();
 // Null unless the stream is capturing.
 CapturePtr CaptureOf(Stream stream);
 void KeepForReplay(Capture& capture, BufferPtr buffer);
+void KeepObjectForReplay(Capture& capture, std::shared_ptr<void> object);
 
 // Refusing here, before the driver sees the call, leaves the capture valid. `action` completes "cannot ...".
 absl::Status RefuseDuringCapture(Stream stream, std::string_view action);

@@ -22,6 +22,9 @@ int mydevSimCounter(int index, const char** name, unsigned long long* value);  /
 // Null unless the range lies in one live allocation.
 void* mydevSimDeviceBytes(const void* address, size_t size);
 
+// For the same: whether a graph that has not been destroyed would call a host function with this argument.
+int mydevSimIsInGraph(const void* data);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

@@ -1,4 +1,7 @@
-"""Checks against NVIDIA's own disassembler, and its cuBLASLt header and library. Each is fetched from PyPI once."""
+"""Checks against NVIDIA's own disassembler, its cuBLASLt header and library, and its NCCL header.
+
+Each is fetched from PyPI once.
+"""
 
 import ctypes
 import os
@@ -22,12 +25,12 @@ ROOT = Path(__file__).parents[2]
 def toolkit(pytestconfig):
     """Installs a wheel into pytest's cache, and returns the folder that has its bin, include and lib."""
 
-    def fetch(package):
+    def fetch(package, versions=">=13,<14", subfolder="cu13"):
         folder = pytestconfig.cache.mkdir(package)
         if not (folder / "nvidia").exists():
             pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder]
-            subprocess.run([*pip, f"{package}>=13,<14"], check=True)
-        return folder / "nvidia/cu13"
+            subprocess.run([*pip, package + versions], check=True)
+        return folder / "nvidia" / subfolder
 
     return fetch
 
@@ -86,6 +89,14 @@ def test_our_declarations_are_those_of_cublaslt(toolkit, tmp_path):
     command = ["c++", "-std=c++20", *(f"-I{folder}" for folder in includes), source, cublas / "lib/libcublasLt.so.13"]
     subprocess.run([*command, "-o", program], check=True)
     subprocess.run([program], env={**os.environ, "LD_LIBRARY_PATH": str(cublas / "lib")}, check=True)
+
+
+def test_our_declarations_are_those_of_nccl(toolkit):
+    folders = [toolkit(name) for name in ("nvidia-cuda-runtime", "nvidia-cuda-crt", "nvidia-cuda-cccl")]
+    folders.append(toolkit("nvidia-nccl-cu13", ">=2.27,<3", "nccl"))
+    includes = [f"-I{folder}" for folder in (ROOT, *(folder / "include" for folder in folders))]
+    source = Path(__file__).with_name("nccl_declarations.cc")
+    subprocess.run(["c++", "-std=c++20", "-fsyntax-only", *includes, source], check=True)
 
 
 def test_the_real_cublaslt_opens_and_says_when_it_cannot_start(toolkit, run_python):

@@ -66,6 +66,16 @@ def test_bad_arguments_are_refused(nccl, comm, device):
     assert nccl.ncclCommDestroy(comm) == 0 and nccl.ncclCommDestroy(comm) == INVALID_ARGUMENT
 
 
+def test_a_communicator_cannot_end_before_a_graph_that_uses_it(nccl, comm, device):
+    values = torch.ones(8, device=device)
+    with torch.mydev.graph(graph := torch.mydev.Graph()):
+        data, stream = c_void_p(values.data_ptr()), c_void_p(torch.mydev.current_stream().mydev_stream)
+        assert nccl.ncclAllReduce(data, data, c_size_t(8), FLOAT, SUM, comm, stream) == 0
+    assert nccl.ncclCommDestroy(comm) == INVALID_USAGE and b"live graph" in nccl.ncclGetLastError(None)
+    graph.reset()
+    assert nccl.ncclCommDestroy(comm) == 0
+
+
 def test_an_unmatched_send_hangs_until_it_is_aborted(nccl, comm, device):
     values, error = torch.ones(8, device=device), c_int(0)
 

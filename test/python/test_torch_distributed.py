@@ -29,6 +29,7 @@ SELDOM = [
     "special.ddp_with_sparse_gradients_unused_parameters_and_shared_statistics",
     "special.fsdp2_on_a_mesh_of_two_dimensions",
     "special.graphs_replay_nccl_and_refuse_gloo",
+    "special.a_group_is_destroyed_before_the_graph_that_used_it",
     "special.a_rank_that_stalls_or_dies_makes_the_others_raise",
 ]
 LOCALLY = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]

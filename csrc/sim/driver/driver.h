@@ -33,6 +33,7 @@ struct Graph {
     std::vector<size_t> dependencies;  // Always earlier nodes.
   };
   std::vector<Node> nodes;
+  std::vector<const void*> host_data;    // The arguments of its host functions.
   std::vector<StreamPoint> last_launch;  // None or one. The next launch waits for it, on whichever stream.
 };
 

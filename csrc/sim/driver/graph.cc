@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "csrc/sim/driver/driver.h"
+#include "csrc/sim/mydev_sim.h"
 
 namespace mydev::sim {
 namespace {
@@ -208,6 +209,16 @@ CUresult cuGraphDestroy(CUgraph handle) {
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
   return Api([&] { TheDriver().executable_graphs.Remove(executable); });
+}
+
+int mydevSimIsInGraph(const void* data) {
+  const auto holds = [&](const auto& entry) { return std::ranges::count(entry.second->host_data, data) > 0; };
+  bool found = false;
+  Api([&] {
+    found = std::ranges::any_of(TheDriver().graphs.all(), holds) ||
+            std::ranges::any_of(TheDriver().executable_graphs.all(), holds);
+  });
+  return found ? 1 : 0;
 }
 
 #pragma GCC visibility pop

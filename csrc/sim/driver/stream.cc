@@ -138,7 +138,9 @@ CUresult cuStreamWaitEvent(CUstream stream_handle, CUevent event_handle, unsigne
 CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void* data) {
   return Api([&] {
     Expect(function != nullptr, "the host function is null");
-    Submit(StreamOf(handle), [=] { RunHostFunction(function, data); });
+    Stream& stream = StreamOf(handle);
+    Submit(stream, [=] { RunHostFunction(function, data); });
+    if (stream.capture) stream.capture->graph->host_data.push_back(data);
   });
 }
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "csrc/sim/error.h"
+#include "csrc/sim/mydev_sim.h"
 #include "csrc/sim/nccl/communicator.h"
 
 namespace mydev::sim::nccl {
@@ -79,7 +80,14 @@ void Queue(Launch&& launch) {
   launch.captured = capture != CU_STREAM_CAPTURE_STATUS_NONE;
   if (!launch.captured) ++launch.communicator->unfinished_groups;
   auto* const queued = new Launch(std::move(launch));
+  if (queued->captured) queued->communicator->captured_launches.push_back(queued);
   CheckDriver(cuLaunchHostFunc(queued->stream, RunLaunch, queued), "in the launch");
+}
+
+void RefuseWhileInGraph(const Communicator& communicator) {
+  if (std::ranges::any_of(communicator.captured_launches, mydevSimIsInGraph)) {
+    throw Failure(kInvalidUsage, "a live graph holds comm's operations, and NCCL would wait for it to be destroyed");
+  }
 }
 
 int DeviceOf(CUstream stream) {
@@ -160,12 +168,14 @@ Result ncclCommAbort(uintptr_t comm) {
     const std::shared_ptr<Communicator> communicator = Find(comm, /*remove=*/true);
     communicator->aborted = true;
     communicator->aborted.notify_all();
+    RefuseWhileInGraph(*communicator);
   });
 }
 
 Result ncclCommDestroy(uintptr_t comm) {
   return Reported([&] {
     if (Find(comm)->unfinished_groups > 0) throw Failure(kInvalidUsage, "comm has unfinished operations");
+    RefuseWhileInGraph(*Find(comm));
     Find(comm, /*remove=*/true);
   });
 }

@@ -25,6 +25,7 @@ struct Communicator {
   std::atomic<bool> aborted = false;
   std::atomic<Result> async_error = kSuccess;
   std::atomic<int> unfinished_groups = 0;
+  std::vector<const void*> captured_launches;
 
  private:
   void Offer(const Operation& operation);

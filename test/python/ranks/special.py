@@ -83,6 +83,18 @@ def graphs_replay_nccl_and_refuse_gloo(rank, size):
     same(value, parts(size).sum(0) * size * size)
 
 
+def a_group_is_destroyed_before_the_graph_that_used_it(rank, size):
+    group = dist.new_group()
+    dist.all_reduce(value := part(rank), group=group)
+    if transport(group) == "mydev-nccl":
+        with torch.mydev.graph(graph := torch.mydev.Graph()):
+            dist.all_reduce(value, group=group)
+        graph.replay()
+        value /= size
+    dist.destroy_process_group(group)
+    same(value, parts(size).sum(0))
+
+
 def one_rank_without_nccl_makes_all_stage(rank, size):
     if rank == 1:
         os.environ["MYDEV_NCCL_PATH"] = os.environ["RANKS_FOLDER"]
