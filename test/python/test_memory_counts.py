@@ -130,7 +130,7 @@ MISSES = {
     "layer norm, wide": {"bytes": 1.56},
     "layer norm backward, all": {"bytes": 1.93, "conflicts": 240},
     "batch norm, few channels": {"bytes": 1.63},
-    "group norm, channels-last": {"bytes": 3.5, "sectors": 0.54},
+    "group norm, channels-last": {"bytes": 2.02},
 }
 
 

@@ -109,6 +109,11 @@ def test_group_norm_matches(memory_format):
     assert_matches_cpu(lambda x, w, b: F.group_norm(x, 3, w, b), x, leaf(6, seed=1), leaf(6, seed=2), **CLOSE)
 
 
+def test_group_norm_of_a_large_channels_last_batch_matches():
+    x = (noise(2, 60, 70, 64) + noise(60, 1, 1)).to(memory_format=torch.channels_last)
+    assert_matches_cpu(lambda x, w: torch.native_group_norm(x, w, w, 2, 60, 70 * 64, 6, 1e-5), x, noise(60), **CLOSE)
+
+
 @pytest.mark.parametrize(("dim", "sizes"), [(0, (4, 1, 1)), (2, (1, 1, 5))])
 def test_weight_norm_matches(dim, sizes):
     assert_matches_cpu(lambda v, g: torch._weight_norm_interface(v, g, dim)[0], leaf(4, 3, 5), leaf(*sizes), **CLOSE)

@@ -12,6 +12,8 @@ struct MomentsOp : MomentsParams {
   using State = typename Combiner::State;
 
   MYDEV_INLINE State map(int64_t, T x) const { return Combiner::of(x); }
+  // Of parts of equal size, each of which counts as one.
+  MYDEV_INLINE State map(int64_t, T mean, T variance) const { return {mean, variance, 1}; }
   MYDEV_INLINE T spread_of(State state) const {
     const T variance = state.m2 / T(count);
     return gives_variance ? variance : variance == 0 && eps == 0 ? T(0) : 1 / ::sqrt(variance + T(eps));

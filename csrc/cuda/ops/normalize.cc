@@ -1,6 +1,7 @@
 #include "csrc/cuda/ops/normalize.h"
 
 #include "csrc/cuda/kernels/normalize_params.h"
+#include "csrc/cuda/ops/copy.h"
 #include "csrc/cuda/ops/elementwise.h"
 #include "csrc/cuda/ops/normalize_sets.h"
 #include "csrc/runtime/memory.h"
@@ -39,6 +40,29 @@ absl::Status InputGrad(const Tensor& grad, const Tensor& input, const Moments& m
       stream);
 }
 
+absl::Status RunMoments(absl::Span<const Tensor> inputs, DimSet dims, std::optional<double> eps, const Moments& out,
+                        const RunningMoments& running, Stream stream) {
+  const auto count = static_cast<double>(ReducedCount(inputs[0].sizes(), dims));
+  const device::MomentsParams params{count, running.momentum, eps.value_or(0), !eps};
+  const DType compute = ComputeType(inputs[0].dtype());
+  return Reduce({kNormalizeFile, Instantiate("MomentsOp", compute), 3 * ElementSize(compute), ParamsOf(params)}, inputs,
+                dims, {out.mean, out.rstd, {running.mean, out.mean.dtype()}, {running.variance, out.mean.dtype()}},
+                stream);
+}
+
+// A group's few channels would fill no vector. So each channel is measured, and then given its group's moments.
+absl::Status GroupNormByChannels(const Tensor& input, double eps, const Affine& affine, const Moments& moments,
+                                 const Tensor& out, Stream stream) {
+  const Dims sizes = ReducedSizes(input.sizes(), OneDim(3));
+  MYDEV_ASSIGN_OR_RETURN(const Tensor mean, Empty(sizes, moments.mean.dtype(), stream));
+  MYDEV_ASSIGN_OR_RETURN(const Tensor spread, Empty(sizes, moments.mean.dtype(), stream));
+  MYDEV_RETURN_IF_ERROR(RunMoments({input}, OneDim(3), std::nullopt, {mean, spread}, {}, stream));
+  MYDEV_RETURN_IF_ERROR(RunMoments({mean, spread}, OneDim(2) | OneDim(3), eps, moments, {}, stream));
+  MYDEV_RETURN_IF_ERROR(Copy(mean, moments.mean, stream));
+  MYDEV_RETURN_IF_ERROR(Copy(spread, moments.rstd, stream));
+  return Normalize(input, {mean, spread}, affine, out, stream);
+}
+
 absl::Status MeasureAndNormalize(const Sets& sets, DimSet dims, const Tensor& input, double eps, const Affine& affine,
                                  const RunningMoments& running, const Moments& moments, const Tensor& out,
                                  Stream stream) {
@@ -52,12 +76,7 @@ absl::Status MeasureAndNormalize(const Sets& sets, DimSet dims, const Tensor& in
 
 absl::Status FindMoments(const Tensor& input, DimSet dims, std::optional<double> eps, const Moments& out,
                          const RunningMoments& running, Stream stream) {
-  const auto count = static_cast<double>(ReducedCount(input.sizes(), dims));
-  const device::MomentsParams params{count, running.momentum, eps.value_or(0), !eps};
-  const DType compute = ComputeType(input.dtype());
-  return Reduce({kNormalizeFile, Instantiate("MomentsOp", compute), 3 * ElementSize(compute), ParamsOf(params)},
-                {input}, dims,
-                {out.mean, out.rstd, {running.mean, out.mean.dtype()}, {running.variance, out.mean.dtype()}}, stream);
+  return RunMoments({input}, dims, eps, out, running, stream);
 }
 
 absl::Status Normalize(const Tensor& input, const Moments& moments, const Affine& affine, const Tensor& out,
@@ -73,6 +92,11 @@ absl::Status BatchNorm(const Tensor& input, double eps, const Affine& affine, co
 
 absl::Status GroupNorm(const Tensor& input, double eps, const Affine& affine, const Moments& moments, const Tensor& out,
                        Stream stream) {
+  // Below this, the further launches cost more than they save.
+  constexpr int64_t kLargeInput = 1 << 19;
+  if (input.stride(2) == 1 && input.size(3) > 1 && input.numel() >= kLargeInput) {
+    return GroupNormByChannels(input, eps, affine, moments, out, stream);
+  }
   return MeasureAndNormalize(Sets::OfGroups(input), OneDim(2) | OneDim(3), input, eps, affine, {}, moments, out,
                              stream);
 }
