@@ -226,6 +226,14 @@ def test_arithmetic_has_the_bits_and_strides_of_the_cpu(op):
     assert_same_bits(getattr(torch.Tensor, op), torch.randn(4, 1, 1, 3).permute(0, 3, 1, 2), 2.5)
 
 
+def test_relu_and_its_gradient_have_the_bits_of_the_cpu():
+    x = torch.tensor([-torch.inf, -1, -0.0, 0, 1e-42, 2, torch.inf, torch.nan]).repeat(8, 5)
+    for relu in torch.relu, torch.relu_:
+        assert_same_bits(lambda x, relu=relu: (relu(x), relu(x).signbit()), x)
+    for threshold in 0, 2:
+        assert_same_bits(aten.threshold_backward, x.flatten().sort().values.view_as(x), x, threshold)
+
+
 @pytest.mark.parametrize("exponent", [2, 3.0, 0.5])
 def test_powers_have_the_bits_of_the_cpu(exponent):
     assert_same_bits(torch.pow, torch.randn(5, 21), exponent)

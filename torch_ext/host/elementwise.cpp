@@ -1,5 +1,5 @@
-// Arithmetic and concatenation of contiguous tensors. The bits are ATen's; what is saved is the set-up of an iterator,
-// which is most of the time of a small op.
+// Arithmetic, ReLU and concatenation of contiguous tensors. The bits are ATen's; what is saved is the set-up of an
+// iterator, which is most of the time of a small op.
 #include <algorithm>
 #include <cstring>
 
@@ -40,6 +40,8 @@ class Operand {
       number_ = static_cast<float>(*tensor.const_data_ptr<int64_t>());
     }
   }
+
+  explicit Operand(float number) : number_(number) {}
 
   bool usable() const { return data_ != nullptr || number_.has_value(); }
   int64_t step() const { return number_ ? 0 : 1; }
@@ -92,6 +94,25 @@ std::optional<at::Tensor> Pow(const at::Tensor& self, const at::Scalar& exponent
   std::optional<at::Tensor> power = Binary<Arithmetic::kMultiply>(self, self);
   if (power && exponent.toDouble() == 3) InPlace<Arithmetic::kMultiply>(*power, self);
   return power;
+}
+
+std::optional<at::Tensor> Relu(const at::Tensor& self) {
+  if (!HasDefaultStrides(self)) return std::nullopt;
+  at::Tensor out = NewTensor(self.sizes(), at::kFloat);
+  Apply(Arithmetic::kAtLeast, self, Operand(0), out);
+  return out;
+}
+
+at::Tensor* ReluInPlace(at::Tensor& self) {
+  if (!IsContiguousFloat(self)) return nullptr;
+  Apply(Arithmetic::kAtLeast, self, Operand(0), self);
+  return &self;
+}
+
+std::optional<at::Tensor> ThresholdBackward(const at::Tensor& grad, const at::Tensor& self,
+                                            const at::Scalar& threshold) {
+  if (threshold.isComplex() || threshold.toDouble() != 0 || !HasDefaultStrides(self)) return std::nullopt;
+  return Binary<Arithmetic::kGate>(grad, self);
 }
 
 std::optional<at::Tensor> Cat(const at::ITensorListRef& list, int64_t dim) {
@@ -147,6 +168,9 @@ MYDEV_HOST_OPS(table) {
   AddShortcut(table, "div.Tensor", &Binary<kDivide>);
   AddShortcut(table, "div_.Tensor", &InPlace<kDivide>);
   AddShortcut(table, "pow.Tensor_Scalar", &Pow);
+  AddShortcut(table, "relu", &Relu);
+  AddShortcut(table, "relu_", &ReluInPlace);
+  AddShortcut(table, "threshold_backward", &ThresholdBackward);
   AddShortcut(table, "cat", &Cat);
 }
 

@@ -20,6 +20,10 @@ inline void ApplyArithmetic(Arithmetic op, const float* a, const float* b, int64
       return apply([](Vec x, Vec y) { return x * y; });
     case Arithmetic::kDivide:
       return apply([](Vec x, Vec y) { return x / y; });
+    case Arithmetic::kAtLeast:
+      return apply([](Vec x, Vec y) { return x < y ? y : x; });
+    case Arithmetic::kGate:
+      return apply([](Vec x, Vec y) { return y <= 0 ? Vec{} : x; });
   }
 }
 

@@ -86,7 +86,14 @@ struct TileRun {
   int64_t length;
 };
 
-enum class Arithmetic : uint8_t { kAdd, kSubtract, kMultiply, kDivide };
+enum class Arithmetic : uint8_t {
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kAtLeast,  // a, but no less than b.
+  kGate,     // a, but zero where b is not above zero. A NaN passes both.
+};
 
 struct Moments {
   float mean;
