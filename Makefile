@@ -82,7 +82,7 @@ gpu-kit:
 
 # Uses the machine's own Python and PyTorch, and no network.
 gpu-check:
-	python3 scripts/gpu_check.py
+	python3 scripts/gpu_check.py $(STEPS)
 
 clean:
 	rm -rf build reports python/torch_mydev/lib python/torch_mydev/include python/torch_mydev/share

@@ -3,6 +3,7 @@
 import argparse
 import importlib.util
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -58,10 +59,13 @@ def main() -> int:
     sides = choose_sides(arguments)
     pretrained = arguments.engine == "host" and not arguments.random_weights
     results = {}
-    for name in arguments.workloads or (WORKLOADS if arguments.all else DEFAULT_WORKLOADS):
-        print(f"Timing {WORKLOADS[name].title}...", file=sys.stderr)
-        taking_part = [side for side in sides if side.runs(WORKLOADS[name])]
-        results[name] = measure(name, taking_part, arguments.engine, pretrained, arguments.rounds)
+    names = list(dict.fromkeys(arguments.workloads or (WORKLOADS if arguments.all else DEFAULT_WORKLOADS)))
+    # What was measured before a Ctrl-C is still reported.
+    with suppress(KeyboardInterrupt):
+        for name in names:
+            print(f"Timing {WORKLOADS[name].title}...", file=sys.stderr)
+            taking_part = [side for side in sides if side.runs(WORKLOADS[name])]
+            results[name] = measure(name, taking_part, arguments.engine, pretrained, arguments.rounds)
 
     every_result = [result for by_side in results.values() for result in by_side.values()]
     processor = next(filter(None, (result.facts.get("device_name") for result in every_result)), "CPU")
@@ -75,7 +79,7 @@ def main() -> int:
         report.write_json(arguments.json)
     if arguments.chart:
         report.write_chart(arguments.chart)
-    return int(any(result.error for result in every_result))
+    return int(len(results) < len(names) or any(result.error for result in every_result))
 
 
 if __name__ == "__main__":

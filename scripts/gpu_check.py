@@ -1,6 +1,7 @@
 """First contact with a GPU: builds offline, runs the tests on it, times it beside torch.cuda, and writes one report.
 
 It needs .gpu-kit (`make gpu-kit`) unless Abseil and GoogleTest are installed. MYDEV_ENGINE=sim rehearses it.
+Arguments choose among the steps that follow the build: tests, kernels, opinfo, models.
 """
 
 import os
@@ -17,7 +18,18 @@ UNPACKED = BUILD / "kit"
 REPORT = Path(os.environ.get("GPU_CHECK_REPORT", ROOT / "reports" / "gpu-check.md"))
 ENGINE = os.environ.get("MYDEV_ENGINE") or "cuda"
 SECONDS = float(os.environ.get("GPU_CHECK_SECONDS", 570))
-REPORTED_LINES = 150
+GRACE_SECONDS = 15
+REPORTED_LINES = 400
+
+
+def interrupt(process: subprocess.Popen[str]) -> str:
+    """pytest and the benchmark answer Ctrl-C with what they have so far."""
+    os.killpg(process.pid, signal.SIGINT)
+    try:
+        return process.communicate(timeout=GRACE_SECONDS)[0]
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
+        return process.communicate()[0]
 
 
 class Check:
@@ -47,13 +59,14 @@ class Check:
             stderr=subprocess.STDOUT,
             text=True,
             start_new_session=True,
+            # A shell ignores Ctrl-C on behalf of its background jobs, and they pass that on.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         try:
             output = process.communicate(timeout=max(1, share * (self.deadline - start)))[0]
             outcome = "passed" if process.returncode == 0 else "FAILED"
         except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
-            output, outcome = process.communicate()[0], "OUT OF TIME"
+            output, outcome = interrupt(process), "OUT OF TIME"
         self.failed |= outcome != "passed"
         self.rows.append(f"| {name} | {outcome} | {time.monotonic() - start:.0f} |")
         self.logs += ["", f"## {name}", "", "```", *output.splitlines()[-REPORTED_LINES:], "```"]
@@ -68,7 +81,24 @@ class Check:
         REPORT.write_text("\n".join([title, "", *table, *self.logs, ""]))
 
 
-def main() -> None:
+def python_steps() -> dict[str, tuple[float, list[str]]]:
+    """Each step's weight in the sharing of time, and its arguments to Python."""
+    options = ["-n", str(min(os.cpu_count() or 1, 12)), "--show-capture=no", "--disable-warnings"]
+    steps = {
+        "tests": (4, ["-m", "pytest", "-q", "--tb=short", "-m", "not pretrained and not slow", *options]),
+        "kernels": (1, ["-m", "benchmarks.kernels"]),
+        "opinfo": (2, ["test/conformance", "--share", "1" if ENGINE == "cuda" else "0.05", *options]),
+    }
+    if ENGINE == "cuda":
+        steps["models"] = (2, ["-m", "benchmarks", "--engine", "cuda", "--all", "--sides", "mydev", "--rounds", "3"])
+    return steps
+
+
+def main(chosen: list[str]) -> None:
+    steps = python_steps()
+    if unknown := set(chosen) - set(steps):
+        sys.exit(f"There is no step {unknown.pop()!r} on the {ENGINE} engine. Choose from: {' '.join(steps)}.")
+    steps = {name: steps[name] for name in chosen or steps}
     UNPACKED.mkdir(parents=True, exist_ok=True)
     for package in KIT.glob("*.deb"):
         subprocess.run(["dpkg", "-x", package, UNPACKED], check=True)
@@ -78,23 +108,18 @@ def main() -> None:
     check.environment["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, libraries))
     python, cores = sys.executable, str(os.cpu_count())
     options = [f"-DPython_EXECUTABLE={python}", f"-DCMAKE_PREFIX_PATH={UNPACKED / 'usr'}"]
-    pytest_options = ("-n", str(min(int(cores), 12)), "--show-capture=no", "--disable-warnings")
 
     if check.step("Configure", "cmake", "-S", ROOT, "-B", BUILD, "-G", "Ninja", *options) and check.step(
         "Build", "cmake", "--build", BUILD, "-j", cores, "--target", "plugin"
     ):
         check.step("Machine", python, "-m", "torch_mydev", share=0.2)
-        offline = ("-m", "not pretrained and not slow")
-        check.step("Tests", python, "-m", "pytest", "-q", "--tb=short", *offline, *pytest_options, share=0.5)
-        check.step("Kernel times", python, "-m", "benchmarks.kernels", share=0.25)
-        opinfo_share = "1" if ENGINE == "cuda" else "0.05"
-        check.step("OpInfo", python, "test/conformance", "--share", opinfo_share, *pytest_options, share=0.5)
-        if ENGINE == "cuda":
-            table = ("--engine", "cuda", "--all", "--sides", "mydev", "--rounds", "3")
-            check.step("Model times", python, "-m", "benchmarks", *table)
+        weight_left = sum(weight for weight, _ in steps.values())
+        for name, (weight, arguments) in steps.items():
+            check.step(name.capitalize(), python, *arguments, share=weight / weight_left)
+            weight_left -= weight
     print(f"Report: {REPORT}")
     sys.exit(check.failed)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -139,10 +139,10 @@ def test_neither_pass_stores_the_scores(device):
     assert 5 <= (torch.mydev.max_memory_allocated() - before) / inputs[0].nbytes < 6
 
 
-@pytest.mark.parametrize("case", ["float64", "three dimensions", "wide", "learned bias"])
+@pytest.mark.parametrize("case", ["float64", "five dimensions", "wide", "learned bias"])
 def test_what_has_no_fused_kernel_takes_plain_math_unless_that_is_forbidden(device, case):
     inputs = heads(1, 2, (3, 4), 300 if case == "wide" else 8, torch.float64 if case == "float64" else torch.float32)
-    inputs = [x[0] for x in inputs] if case == "three dimensions" else inputs
+    inputs = [x[None] for x in inputs] if case == "five dimensions" else inputs
     inputs += [noise(3, 4).requires_grad_()] if case == "learned bias" else []
     moved = [to_device(x, device) for x in inputs]
     torch.testing.assert_close(F.scaled_dot_product_attention(*moved).cpu(), F.scaled_dot_product_attention(*inputs))

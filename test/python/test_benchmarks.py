@@ -1,6 +1,7 @@
 """The benchmark reports what it measured, and refuses to time a wrong answer."""
 
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -57,6 +58,22 @@ def test_a_side_that_crashes_is_reported_with_its_last_words():
     (result,) = measure("add", [Side("broken", "no_such_device")], "host", pretrained=False, rounds=1).values()
     assert "no_such_device" in result.error
     assert not result.seconds
+
+
+def test_a_side_on_the_cuda_engine_agrees_and_reports_the_devices_memory():
+    results = measure("train-mlp", [Side("stock", "cpu"), Side("mydev", "mydev")], "sim", pretrained=False, rounds=1)
+    assert results["mydev"].error is None
+    assert 0 < results["mydev"].facts["peak_bytes"] < 10 << 20
+
+
+def test_ctrl_c_leaves_the_table_of_what_was_measured():
+    command = [sys.executable, "-m", "benchmarks", "--workloads", "add", "bert", "--rounds", "1"]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": Path(__file__).parents[2]}
+    run = subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), **options)
+    next(line for line in run.stderr if "BERT" in line)
+    run.send_signal(signal.SIGINT)
+    table = run.communicate(timeout=120)[0]
+    assert "| x + x, 8 elements |" in table and "BERT" not in table and run.returncode == 1
 
 
 def test_the_command_times_both_sides(tmp_path):

@@ -155,6 +155,7 @@ def test_the_output_may_be_an_operand(device):
 @pytest.mark.parametrize("use_gelu", [False, True])
 def test_addmm_activation_matches_the_cpu(rows, use_gelu):
     operands = noise(20), noise(rows, 7, seed=1), noise(7, 20, seed=2)
+    operands[1][1, 3] = torch.nan
     assert_matches_cpu(lambda *tensors: torch._addmm_activation(*tensors, use_gelu=use_gelu), *operands)
 
 
