@@ -46,6 +46,7 @@ class Check:
             "PYTHONUNBUFFERED": "1",
             "HF_HUB_OFFLINE": "1",
             "OMP_NUM_THREADS": "1",
+            "MYDEV_DEVICE_COUNT": os.environ.get("MYDEV_DEVICE_COUNT", "1"),
         }
 
     def step(self, name: str, *command: str | Path, share: float = 1) -> bool:

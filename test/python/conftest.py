@@ -12,6 +12,8 @@ os.environ.setdefault("MYDEV_DEVICE_COUNT", "12")
 os.environ.setdefault("MYDEV_FALLBACK", "error")
 # On a GPU too, the suite is about our own kernels. test_blas.py turns cuBLASLt on.
 os.environ.setdefault("MYDEV_BLAS", "own")
+# Beside a usable torch.cuda the import warns, and some tests want their processes silent.
+os.environ.setdefault("PYTHONWARNINGS", "ignore:Importing torch_mydev makes")
 
 import torch
 import torch_mydev  # noqa: F401
@@ -25,6 +27,7 @@ def pytest_configure(config):
     for marker, engines in ENGINES_OF_MARKER.items():
         config.addinivalue_line("markers", f"{marker}: applies only to {' and '.join(sorted(engines))}")
     config.addinivalue_line("markers", "strict: needs the counters or checks of MYDEV_SIM_STRICT=1")
+    config.addinivalue_line("markers", "devices(count): needs that many, which a machine with GPUs may lack")
     config.addinivalue_line("markers", "pretrained: downloads a model")
     config.addinivalue_line("markers", "slow: runs in `make conformance`, not in `make test`")
 
@@ -46,6 +49,8 @@ def pytest_collection_modifyitems(config, items):
 
     def applies(item):
         if item.get_closest_marker("strict") and os.environ.get("MYDEV_SIM_STRICT") != "1":
+            return False
+        if any(marker.args[0] > torch.mydev.device_count() for marker in item.iter_markers("devices")):
             return False
         return all(engine in ENGINES_OF_MARKER.get(marker.name, {engine}) for marker in item.iter_markers())
 

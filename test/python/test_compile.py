@@ -101,6 +101,7 @@ def test_a_custom_op_runs_between_generated_kernels():
     assert_compiled_matches_cpu(lambda x: doubled(x) + x, noise(4, 6))
 
 
+@pytest.mark.devices(3)
 def test_one_graph_spans_two_devices_and_leaves_the_current_one_alone():
     x = noise(40)
     near, far = torch.compile(lambda x: (x + 1, x.to("mydev:2") + 1), fullgraph=True)(x.to("mydev:1"))

@@ -26,7 +26,13 @@ def random_view(rng, shape, dtype):
 
 
 @pytest.mark.parametrize(
-    ("to", "source"), [("mydev:0", "cpu"), ("cpu", "mydev:0"), ("mydev:0", "mydev:0"), ("mydev:11", "mydev:1")]
+    ("to", "source"),
+    [
+        ("mydev:0", "cpu"),
+        ("cpu", "mydev:0"),
+        ("mydev:0", "mydev:0"),
+        pytest.param("mydev:11", "mydev:1", marks=pytest.mark.devices(12)),
+    ],
 )
 def test_copies_between_random_layouts_touch_only_their_elements(to, source):
     rng = random.Random(0)

@@ -11,6 +11,8 @@ from torch import nn
 from torch_mydev import distribute
 from torch_mydev.distribute import DeviceGroup, Mirrored, PerReplica, aggregate, resolve, scope
 
+pytestmark = pytest.mark.devices(12)
+
 ALL = [f"mydev:{index}" for index in range(12)]
 
 

@@ -2,14 +2,15 @@ import pytest
 
 QR = """
 import torch, torch_mydev
+last = torch.device("mydev", torch.mydev.device_count() - 1)
 x = torch.tensor([[3.0, 1.0], [4.0, 2.0]])
 for _ in range(3):
-    q, r = torch.linalg.qr(x.to("mydev:11"))
-assert q.device == r.device == torch.device("mydev:11")
+    q, r = torch.linalg.qr(x.to(last))
+assert q.device == r.device == last
 torch.testing.assert_close((q.cpu(), r.cpu()), tuple(torch.linalg.qr(x)))
 
-frame = torch.zeros(2, 4, device="mydev:11")
-torch.linalg.qr(x.to("mydev:11"), out=(frame[:, ::2], grown := frame.new_empty(0)))
+frame = torch.zeros(2, 4, device=last)
+torch.linalg.qr(x.to(last), out=(frame[:, ::2], grown := frame.new_empty(0)))
 torch.testing.assert_close((frame[:, ::2].cpu(), grown.cpu()), tuple(torch.linalg.qr(x)))
 print(torch.mydev.fallback_counts())
 """

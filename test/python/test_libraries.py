@@ -58,7 +58,10 @@ def test_a_loaded_model_switches_to_training_without_patch_libraries(run_python,
     assert done.stdout == "mydev:0\n", done.stderr
 
 
-@pytest.mark.parametrize(("options", "where"), [({}, "mydev:0"), ({"device": 11}, "mydev:11"), ({"device": -1}, "cpu")])
+@pytest.mark.parametrize(
+    ("options", "where"),
+    [({}, "mydev:0"), pytest.param({"device": 11}, "mydev:11", marks=pytest.mark.devices(12)), ({"device": -1}, "cpu")],
+)
 def test_a_pipeline_runs_where_it_would_on_cuda(bert_folder, options, where):
     classify = transformers.pipeline("text-classification", bert_folder, **options)
     seen = watch(classify.model.classifier)
@@ -135,6 +138,7 @@ def test_a_lora_adapter_trains_and_loads_back(device, tmp_path):
     torch.testing.assert_close(loaded.eval()(tokens().to(device)).logits, model.eval()(tokens().to(device)).logits)
 
 
+@pytest.mark.devices(12)
 def test_safetensors_loads_onto_a_named_device(tmp_path):
     from safetensors.torch import load_file, save_file
 

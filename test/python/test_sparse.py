@@ -24,6 +24,7 @@ def test_coalescing_sorts_indices_and_sums_their_values():
     assert_matches_cpu(lambda i, v: parts(sparse(i, v).coalesce()), INDICES, noise(4, 2))
 
 
+@pytest.mark.devices(10)
 def test_results_are_made_on_the_operands_device_not_the_current_one():
     x = sparse(INDICES.to("mydev:9"), noise(4).to("mydev:9"))
     for result in (x, x.coalesce(), x * 2, x + x, x.clone(), torch.cat([x, x]), x.to_sparse_csr(), x.neg()):

@@ -147,7 +147,7 @@ def test_another_external_backend_is_left_alone(run_python):
 
 @pytest.mark.host_engine
 def test_a_usable_torch_cuda_gets_a_warning(run_python):
-    done = run_python("import torch; torch.cuda.device_count = lambda: 1; import torch_mydev")
+    done = run_python("import torch; torch.cuda.device_count = lambda: 1; import torch_mydev", PYTHONWARNINGS=None)
     assert done.returncode == 0 and "backward passes on 'cuda' tensors will fail" in done.stderr
 
 

@@ -14,7 +14,7 @@ def test_views_share_memory(device):
 def test_moving_a_module_keeps_tied_weights_tied(device):
     model = nn.Sequential(nn.Embedding(5, 3), nn.Linear(3, 5))
     weight = model[1].weight = model[0].weight
-    for target in (device, "mydev:11", "cpu"):
+    for target in (device, f"mydev:{torch.mydev.device_count() - 1}", "cpu"):
         model.to(target)
         assert model[0].weight is model[1].weight is weight
         assert weight.device == torch.device(target)
@@ -43,13 +43,14 @@ def test_an_out_argument_grows_in_its_own_storage(device):
     assert out.tolist() == [3] * 300 and storage.data_ptr() == out.data_ptr()
 
 
+@pytest.mark.devices(12)
 def test_results_stay_on_their_operands_device():
     x = torch.ones(2, device="mydev:11")
     assert (x + x).device == (x * torch.tensor(2)).device == torch.device("mydev:11")
     assert torch.mydev.current_device() == 0
 
 
-@pytest.mark.parametrize("other", ["cpu", "mydev:1"])
+@pytest.mark.parametrize("other", ["cpu", pytest.param("mydev:1", marks=pytest.mark.devices(2))])
 def test_mixed_devices_name_the_op_the_argument_and_the_cure(device, other):
     here, there = torch.ones(2, 2, device=device), torch.ones(2, 2, device=other)
     with pytest.raises(RuntimeError) as error:

@@ -14,6 +14,8 @@ from ranks import collectives, special, training
 
 HERE = Path(__file__).parent
 
+pytestmark = pytest.mark.devices(2)
+
 
 def checks_of(module):
     return [f"{module.__name__.split('.')[1]}.{name}" for name in vars(module) if name.startswith("check_")]
@@ -92,11 +94,13 @@ def test_ranks_exit_cleanly(two_ranks):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("check", EVERYDAY + SELDOM)
+@pytest.mark.devices(3)
 def test_on_three_ranks(three_ranks, check):
     three_ranks.assert_passed(check, 3)
 
 
 @pytest.mark.slow
+@pytest.mark.devices(3)
 def test_the_survivors_of_a_dead_rank_exit_cleanly(three_ranks):
     three_ranks.assert_ended_well()
 
