@@ -73,7 +73,8 @@ def inspect_wheel(wheel: Path) -> None:
 
 def check(pytorch: str, first: str, folder: Path, wheels: Path) -> None:
     print(f"\n== {pytorch}", flush=True)
-    source = f"git+file://{ROOT}"
+    # The pip that comes with Python 3.11 refuses a requirement whose address names no host.
+    source = f"git+file://localhost{ROOT}"
     base = pytorch if Path(pytorch).is_file() else None
     environment = Environment(folder, base)
     if pytorch == first and not base:
