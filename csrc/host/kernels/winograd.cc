@@ -128,9 +128,10 @@ class TileBlock {
 }  // namespace
 
 bool SuitsWinograd(const Convolution& shape) {
-  // With fewer channels or tiles, the transforms cost more than they save. With more filters, their copy is too large.
+  // With fewer channels or tiles, the transforms cost more than they save. With more, the scratch is too large.
   constexpr int64_t kFewestChannels = 32;
   constexpr int64_t kFewestTiles = 32;
+  constexpr int64_t kMostChannels = 2048;
   constexpr int64_t kMostFilters = 1 << 19;
   const auto suits = [](const Window& window) {
     return window.size == 3 && window.stride == 1 && std::abs(window.dilation) == 1;
@@ -138,7 +139,8 @@ bool SuitsWinograd(const Convolution& shape) {
   const Sweep& sweep = shape.sweep;
   return suits(sweep.vertical) && suits(sweep.horizontal) && shape.groups == 1 && sweep.out_height > 1 &&
          sweep.out_width > 4 && std::min(shape.channels, shape.out_channels) >= kFewestChannels &&
-         shape.batch * TilesOfImage(sweep) >= kFewestTiles && shape.channels * shape.out_channels <= kMostFilters;
+         shape.batch * TilesOfImage(sweep) >= kFewestTiles && shape.channels <= kMostChannels &&
+         shape.channels * shape.out_channels <= kMostFilters;
 }
 
 absl::StatusOr<bool> ConvolveByWinograd(const Processor& processor, const Convolution& shape, const float* input,

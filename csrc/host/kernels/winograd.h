@@ -1,5 +1,5 @@
 // 3 x 3 convolution with 16 multiplications for each 2 x 2 tile of the output, in place of 36: Winograd's
-// F(2 x 2, 3 x 3). Its constants are 1 and 1/2 and its sums are shorter, so it rounds no worse than the direct form.
+// F(2 x 2, 3 x 3). Its constants are 1 and 1/2 and its sums are short, so it rounds as little as the direct form.
 #pragma once
 
 #include "csrc/host/kernels/convolution.h"
