@@ -29,7 +29,7 @@ find_path(ABSL_HEADER_DIR absl/status/status.h HINTS ${absl_SOURCE_DIR} ${absl_i
 add_custom_command(
   OUTPUT package.stamp
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DPACKAGE=${MYDEV_PACKAGE_DIR} -DABSL=${ABSL_HEADER_DIR}
-          -P ${CMAKE_CURRENT_LIST_DIR}/fill_package.cmake
+          -DABSL_LIBRARIES=$<TARGET_FILE_DIR:absl::status> -P ${CMAKE_CURRENT_LIST_DIR}/fill_package.cmake
   COMMAND ${CMAKE_COMMAND} -E touch package.stamp
   DEPENDS torch_mydev ${CMAKE_CURRENT_LIST_DIR}/fill_package.cmake)
 add_custom_target(cpp_package ALL DEPENDS package.stamp)
