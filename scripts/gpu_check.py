@@ -46,6 +46,8 @@ class Check:
             "PYTHONUNBUFFERED": "1",
             "HF_HUB_OFFLINE": "1",
             "OMP_NUM_THREADS": "1",
+            # A rehearsal is of the usual machine: one H100.
+            "MYDEV_SIM_ARCH": os.environ.get("MYDEV_SIM_ARCH", "90"),
             "MYDEV_DEVICE_COUNT": os.environ.get("MYDEV_DEVICE_COUNT", "1"),
         }
 

@@ -20,6 +20,7 @@ def run_tests(run_python, file, *options, **settings):
 
 
 @pytest.mark.simulator
+@pytest.mark.devices(3)
 def test_the_stand_in_accepts_our_calls(run_python):
     run_tests(run_python, "blas_checks.py", "-s", MYDEV_BLAS="cublaslt", MYDEV_SIM_STRICT=1)
 

@@ -106,6 +106,7 @@ def test_bad_arguments_are_named(scale, device, arguments, error, message):
 
 
 @pytest.mark.simulator
+@pytest.mark.devices(2)
 def test_tensors_and_the_stream_must_share_a_device(scale, device):
     x = torch.ones(4).to(device)
     with pytest.raises(RuntimeError, match="is on mydev:1"):
@@ -199,6 +200,7 @@ def test_a_crash_is_explained_with_the_line_that_caused_it(run_python):
 
 
 @pytest.mark.simulator
+@pytest.mark.devices(3)
 def test_the_manuals_planted_faults_give_the_reports_that_it_shows(run_python):
     page = (Path(__file__).parents[2] / "docs/own-kernels.md").read_text()
     source = re.search(r'SOURCE = """\\\n(.*?)"""', page, re.DOTALL)[1]

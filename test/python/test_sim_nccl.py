@@ -39,6 +39,7 @@ def comm(nccl):
     driver.cuCtxPopCurrent_v2(byref(context))
 
 
+@pytest.mark.devices(2)
 def test_bad_arguments_are_refused(nccl, comm, device):
     values, elsewhere = torch.ones(8, device=device), torch.ones(8, device="mydev:1")
     pinned, own = torch.ones(8).pin_memory(), values.data_ptr()
