@@ -34,11 +34,11 @@ def layer_norm(x, weight=None, bias=None):
     return torch.native_layer_norm(x, x.shape[-1:], weight, bias, 1e-5)
 
 
-def layer_norm_backward(wanted):
+def layer_norm_backward(wanted, x=X):
     def run(grad, x, mean, rstd, weight):
         return torch.ops.aten.native_layer_norm_backward(grad, x, [COLUMNS], mean, rstd, weight, weight, wanted)
 
-    return run, TURNED.contiguous(), X, *layer_norm(X)[1:], ROW
+    return run, x.flip(0), x, *layer_norm(x)[1:], ROW
 
 
 def batch_norm(x, weight):
@@ -94,6 +94,7 @@ CASES = {
     "layer norm": (layer_norm, X, ROW, ROW),
     "layer norm, tall": (layer_norm, TALL),
     "layer norm backward, input": layer_norm_backward([True, False, False]),
+    "layer norm backward, all, 4,096 rows": layer_norm_backward([True] * 3, X.repeat(4, 1)),
     "rms norm": (lambda x, weight: F.rms_norm(x, [COLUMNS], weight), X, ROW),
     "batch norm, evaluating": (lambda x, c: F.batch_norm(x, c, c, c, c), IMAGES, CHANNEL),
     "batch norm, training": (batch_norm, X.view(8, COLUMNS, 128), ROW),
@@ -125,10 +126,10 @@ MISSES = {
     "transposed copy, odd sizes": {"sectors": 0.82},
     "to channels-last, 3 channels": {"sectors": 0.8},
     "softmax of pairs": {"sectors": 0.25},
-    "softmax of columns": {"bytes": 1.76, "conflicts": 240},
+    "softmax of columns": {"bytes": 1.76},
     "softmax, wide": {"bytes": 1.56},
     "layer norm, wide": {"bytes": 1.56},
-    "layer norm backward, all": {"bytes": 1.93, "conflicts": 240},
+    "layer norm backward, all": {"bytes": 1.23},
     "batch norm, few channels": {"bytes": 1.63},
     "group norm, channels-last": {"bytes": 2.02},
 }

@@ -1,5 +1,6 @@
 """Softmax and the normalisation layers, with their gradients."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -41,6 +42,45 @@ def test_layer_and_rms_norm_match_for_rows_of_any_length(shape):
     x, weight, bias = leaf(*shape), leaf(shape[1], seed=1), leaf(shape[1], seed=2)
     assert_matches_cpu(lambda x, w, b: F.layer_norm(x, shape[1:], w, b), x, weight, bias, **CLOSE)
     assert_matches_cpu(lambda x, w: [F.rms_norm(x, shape[1:], w), F.layer_norm(x, shape[1:])], x, weight, **CLOSE)
+
+
+def exact_gradients(grad, x, weight, centred):
+    """In long double, since the CPU's own float64 sums are no closer than ours."""
+    grad, x, weight = (tensor.double().numpy().astype(np.longdouble) for tensor in (grad, x, weight))
+    x = x - centred * x.mean(1, keepdims=True)
+    rstd = 1 / np.sqrt((x * x).mean(1, keepdims=True) + 1e-5)
+    x, scaled = x * rstd, grad * weight
+    of_input = rstd * (scaled - centred * scaled.mean(1, keepdims=True) - x * (scaled * x).mean(1, keepdims=True))
+    return [of_input, (grad * x).sum(0), *[grad.sum(0)] * centred]
+
+
+# Enough rows for a card, the last group part empty: a warp a row, two warps, many rounds, and a vector for every thread.
+@pytest.mark.cuda_engine
+@pytest.mark.parametrize(
+    ("shape", "dtype", "offset"),
+    [
+        ((1061, 260), torch.float32, 0),
+        ((1061, 260), torch.float32, 1),
+        ((1061, 1028), torch.float32, 0),
+        ((4301, 256), torch.float32, 0),
+        ((1061, 4096), torch.float32, 0),
+        ((1061, 520), torch.bfloat16, 0),
+        ((1061, 130), torch.float64, 0),
+    ],
+)
+def test_the_parameters_gradients_of_many_rows_match(shape, dtype, offset):
+    def gradients(grad, flat, weight):
+        x, weight = flat[offset:].view(shape).requires_grad_(), weight.requires_grad_()
+        bias = torch.zeros_like(weight, requires_grad=True)
+        centred = torch.autograd.grad(F.layer_norm(x, shape[1:], weight, bias), (x, weight, bias), grad)
+        return *centred, *torch.autograd.grad(F.rms_norm(x, shape[1:], weight, 1e-5), (x, weight), grad)
+
+    flat = noise(shape[0] * shape[1] + offset, dtype=dtype, seed=1) + 1
+    grad, weight = noise(*shape, dtype=dtype), noise(shape[1], dtype=dtype, seed=2)
+    x = flat[offset:].view(shape)
+    expected = exact_gradients(grad, x, weight, True) + exact_gradients(grad, x, weight, False)
+    for found, wanted in zip(gradients(grad.to("mydev"), flat.to("mydev"), weight.to("mydev")), expected, strict=True):
+        assert abs(found.cpu().double().numpy() - wanted).max() <= 4 * torch.finfo(dtype).eps * abs(wanted).max()
 
 
 def test_half_precision_rows_are_normalised_in_float():

@@ -43,15 +43,19 @@ __global__ void __launch_bounds__(kMaxRowThreads)
   rstds[row.index()] = cast<S>(rstd);
 }
 
+template <class C>
+struct RowMoments {
+  C mean;
+  C rstd;
+};
+
+// `row` holds the gradient and the input.
 template <class T, class P, class S>
-__global__ void __launch_bounds__(kMaxRowThreads)
-    layer_norm_grad_rows(const __grid_constant__ RowPlan plan, const T* grad, const T* input, const P* weight,
-                         const S* means, const S* rstds, T* grad_input) {
+MYDEV_INLINE RowMoments<Compute<T>> write_input_grad(const RowPlan& plan, const StagedRow<T, 2>& row, const P* weight,
+                                                     const S* means, const S* rstds, T* grad_input) {
   using C = Compute<T>;
   using Sums = Both<Sum<C>, Sum<C>>;
   constexpr int kWidth = kVectorWidth<T>;
-  weight = share_between_rows(plan, 0, weight);
-  const StagedRow<T, 2> row(plan, grad, input);
   const C mean = means && row.exists() ? load(means + row.index()) : C(0);
   const C rstd = row.exists() ? load(rstds + row.index()) : C(0);
 
@@ -76,6 +80,54 @@ __global__ void __launch_bounds__(kMaxRowThreads)
     }
     piece.write(row.of(grad_input), values[0]);
   });
+  return {mean, rstd};
+}
+
+template <class T, class P, class S>
+__global__ void __launch_bounds__(kMaxRowThreads)
+    layer_norm_grad_rows(const __grid_constant__ RowPlan plan, const T* grad, const T* input, const P* weight,
+                         const S* means, const S* rstds, T* grad_input) {
+  weight = share_between_rows(plan, 0, weight);
+  write_input_grad(plan, StagedRow<T, 2>(plan, grad, input), weight, means, rstds, grad_input);
+}
+
+// The same, but each block also gives a row of partial gradients of the bias and of the weight, while the rows are on
+// the chip. A thread keeps the sums for one vector of columns.
+template <class T, class P, class S>
+__global__ void __launch_bounds__(kMaxRowThreads)
+    layer_norm_all_grads_rows(const __grid_constant__ RowPlan plan, const T* grad, const T* input, const P* weight,
+                              const S* means, const S* rstds, T* grad_input, Compute<T>* plain_sums,
+                              Compute<T>* normalised_sums) {
+  using Row = StagedRow<T, 2>;
+  __shared__ RowMoments<Compute<T>> moments[kMaxSummedRows];
+  weight = share_between_rows(plan, 0, weight);
+  const int abreast = rows_abreast(plan);
+  const bool has_columns = threadIdx.x * Row::kWidth < plan.columns;
+
+  typename Row::Values plain = {}, normalised = {};
+#pragma unroll 1
+  for (int64_t first = int64_t{blockIdx.x} * abreast; first < plan.rows; first += int64_t{gridDim.x} * abreast) {
+    const Row row(first, plan, grad, input);
+    const auto own = write_input_grad(plan, row, weight, means, rstds, grad_input);
+    if (row.is_leader()) moments[row.index() - first] = own;
+    __syncthreads();
+#pragma unroll 1
+    for (int other = 0; has_columns && other < abreast && first + other < plan.rows; ++other) {
+      const auto grads = row.in_block(0, other, threadIdx.x);
+      const auto inputs = row.in_block(1, other, threadIdx.x);
+      const auto [mean, rstd] = moments[other];
+#pragma unroll
+      for (int i = 0; i < Row::kWidth; ++i) {
+        plain[i] += grads[i];
+        normalised[i] += grads[i] * (inputs[i] - mean) * rstd;
+      }
+    }
+    __syncthreads();
+  }
+  if (!has_columns) return;
+  const int64_t offset = blockIdx.x * plan.columns + threadIdx.x * Row::kWidth;
+  store_vector(plain_sums + offset, plain);
+  store_vector(normalised_sums + offset, normalised);
 }
 
 }  // namespace mydev::device

@@ -89,6 +89,12 @@ MYDEV_INLINE T* output_address(const ReducePlan<Index>& plan, int slot, Index po
   return operand.data ? static_cast<T*>(operand.data) + offset_of(plan.kept, operand, position) : nullptr;
 }
 
+// A pair of values moves in one access. Taken singly, neighbouring threads' pairs would meet in the same banks.
+template <class State>
+struct alignas(sizeof(State) == 8 || sizeof(State) == 16 ? sizeof(State) : alignof(State)) SharedCell {
+  State state;
+};
+
 template <int kWidth, class Op, class Index, int... kIn, class... In, int... kOut, class... Out>
 MYDEV_INLINE void reduce_block(const ReducePlan<Index>& plan, const Op& op, SlotList<Slot<kIn, In>...>,
                                SlotList<Slot<kOut, Out>...>) {
@@ -131,16 +137,17 @@ MYDEV_INLINE void reduce_block(const ReducePlan<Index>& plan, const Op& op, Slot
   }
 
   // A line for each item. The padding puts the items of neighbouring groups in different banks.
-  State* const tile = reinterpret_cast<State*>(reduce_tile);
-  const unsigned pitch = blockDim.x + 32 / kWidth;
+  using Cell = SharedCell<State>;
+  Cell* const tile = reinterpret_cast<Cell*>(reduce_tile);
+  const unsigned pitch = blockDim.x + (alignof(Cell) > 4 ? 128 / alignof(Cell) : 32) / kWidth;
 #pragma unroll
-  for (int i = 0; i < kWidth; ++i) tile[i * pitch + threadIdx.x] = states[i];
+  for (int i = 0; i < kWidth; ++i) tile[i * pitch + threadIdx.x] = {states[i]};
   __syncthreads();
 #pragma unroll 1
   for (unsigned half = blockDim.x / 2; half >= width; half /= 2) {
 #pragma unroll 1
     for (unsigned i = threadIdx.x; threadIdx.x < half && i < kWidth * pitch; i += pitch) {
-      tile[i] = Combiner::combine(tile[i], tile[i + half]);
+      tile[i] = {Combiner::combine(tile[i].state, tile[i + half].state)};
     }
     __syncthreads();
   }
@@ -150,7 +157,7 @@ MYDEV_INLINE void reduce_block(const ReducePlan<Index>& plan, const Op& op, Slot
     const int item = plan.by_vectors ? i % kWidth : i / width;
     if (first_column + number >= plan.columns) continue;
     const ItemGroup<Index> group(plan, first_column + number);
-    if (group.has(plan, item)) emit(group.position + item * plan.item_step, tile[item * pitch + number]);
+    if (group.has(plan, item)) emit(group.position + item * plan.item_step, tile[item * pitch + number].state);
   }
 }
 

@@ -48,6 +48,8 @@ MYDEV_INLINE const T* share_between_rows(const RowPlan& plan, int number, const 
   return slots->values;
 }
 
+MYDEV_INLINE int rows_abreast(const RowPlan& plan) { return blockDim.x / plan.lanes; }
+
 // This thread's part of one row of kOperands tensors of T.
 template <class T, int kOperands>
 class StagedRow {
@@ -57,8 +59,13 @@ class StagedRow {
 
   template <class... Tensors>
   MYDEV_INLINE StagedRow(const RowPlan& plan, Tensors... tensors)
+      : StagedRow(int64_t{blockIdx.x} * rows_abreast(plan), plan, tensors...) {}
+
+  // The block's rows start at `first_row`.
+  template <class... Tensors>
+  MYDEV_INLINE StagedRow(int64_t first_row, const RowPlan& plan, Tensors... tensors)
       : plan_(plan),
-        index_(int64_t{blockIdx.x} * (blockDim.x / plan.lanes) + threadIdx.x / plan.lanes),
+        index_(first_row + threadIdx.x / plan.lanes),
         lane_(threadIdx.x & (plan.lanes - 1)),
         operands_{of(tensors)...},
         // Pieces start at aligned addresses, wherever the row does.
@@ -101,6 +108,12 @@ class StagedRow {
     return block_reduce<Combiner>(state, plan_.lanes);
   }
 
+  // Vector `number` of any of the block's rows. They must be aligned and staged whole, and it takes a barrier.
+  MYDEV_INLINE Values in_block(int operand, int row, int number) const {
+    const int thread = row * plan_.lanes + (number & (plan_.lanes - 1));
+    return load_vector<Compute<T>, kWidth>(slot(operand, number / plan_.lanes, thread)->values);
+  }
+
  private:
   template <class Visit>
   MYDEV_INLINE void for_each_piece(Visit visit) const {
@@ -112,9 +125,8 @@ class StagedRow {
     }
   }
 
-  MYDEV_INLINE static Vector<T, kWidth>* slot(int operand, int step) {
-    return reinterpret_cast<Vector<T, kWidth>*>(row_storage()) + (step * kOperands + operand) * blockDim.x +
-           threadIdx.x;
+  MYDEV_INLINE static Vector<T, kWidth>* slot(int operand, int step, int thread = threadIdx.x) {
+    return reinterpret_cast<Vector<T, kWidth>*>(row_storage()) + (step * kOperands + operand) * blockDim.x + thread;
   }
 
   const RowPlan& plan_;

@@ -119,6 +119,10 @@ absl::Status SumGrads(const Tensor& grad, const Tensor& input, const std::option
   return RunGradSums({grad, input, *mean, rstd}, dims, out, stream);
 }
 
+absl::Status MergeGradSums(const GradSums& parts, DimSet dims, const GradSums& out, Stream stream) {
+  return RunGradSums({*parts.plain, *parts.normalised}, dims, out, stream);
+}
+
 absl::Status BatchNormBackward(const Tensor& grad, const Tensor& input, const Moments& moments, bool frozen,
                                const std::optional<Tensor>& weight, const std::optional<Tensor>& grad_input,
                                const GradSums& grad_affine, Stream stream) {

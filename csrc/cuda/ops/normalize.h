@@ -48,6 +48,8 @@ absl::StatusOr<Tensor> InverseDeviation(const Tensor& variance, double eps, Stre
 
 absl::Status SumGrads(const Tensor& grad, const Tensor& input, const std::optional<Tensor>& mean, const Tensor& rstd,
                       DimSet dims, const GradSums& out, Stream stream);
+// Finishes sums that were taken in parts. Both `parts` must be present.
+absl::Status MergeGradSums(const GradSums& parts, DimSet dims, const GradSums& out, Stream stream);
 
 // With `frozen` moments, which did not come from this input, the gradient does not flow through them.
 absl::Status BatchNormBackward(const Tensor& grad, const Tensor& input, const Moments& moments, bool frozen,

@@ -25,6 +25,10 @@ bool SuitsOneBlockEach(int64_t rows, int64_t columns);
 RowLaunch PlanRows(const Tensor& first, int64_t rows, int64_t columns, int operands, int column_vectors = 0,
                    DType vector_dtype = DType::kFloat32);
 
+// For a kernel that also sums down the columns, with one column vector. Each block takes group after group of rows, and
+// has a thread for each vector of a row. Absent where a second pass over the operands is the better way.
+std::optional<RowLaunch> PlanSummedRows(const Tensor& first, int operands, DType vector_dtype);
+
 inline void* DataOrNull(const std::optional<Tensor>& tensor) { return tensor ? tensor->data() : nullptr; }
 
 }  // namespace mydev::cuda
