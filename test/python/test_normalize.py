@@ -54,7 +54,7 @@ def exact_gradients(grad, x, weight, centred):
     return [of_input, (grad * x).sum(0), *[grad.sum(0)] * centred]
 
 
-# Enough rows for a card, the last group part empty: a warp a row, two warps, many rounds, and a vector for every thread.
+# Enough rows for a card, with a short last group: a warp a row, two warps, many rounds, a vector for every thread.
 @pytest.mark.cuda_engine
 @pytest.mark.parametrize(
     ("shape", "dtype", "offset"),
