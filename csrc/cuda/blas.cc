@@ -58,7 +58,7 @@ class BlasPlan {
     MYDEV_BLAS_CALL(Set, description_, lt::kOperationOnB, problem.b.operation);
     MYDEV_BLAS_CALL(Set, description_, lt::kEpilogue, problem.epilogue);
     // The heuristic reads only this pointer's alignment, which must be the least that any later call has.
-    if (problem.epilogue == lt::Epilogue::kBias || problem.epilogue == lt::Epilogue::kReluBias) {
+    if (problem.epilogue == lt::Epilogue::kBias) {
       MYDEV_BLAS_CALL(Set, description_, lt::kBiasPointer, kBlasAlignment);
     }
     MYDEV_RETURN_IF_ERROR(Describe(a_, problem.a, problem.operand_type, problem.batches));

@@ -13,7 +13,7 @@ enum class Result : int32_t { kSuccess = 0, kArchMismatch = 8, kNotSupported = 1
 enum class DataType : int32_t { kFloat32 = 0, kFloat64 = 1, kFloat16 = 2, kBFloat16 = 14 };
 enum class Compute : int32_t { kFloat32 = 68, kFloat64 = 70, kTf32 = 77 };
 enum class Operation : int32_t { kPlain = 0, kTransposed = 1 };
-enum class Epilogue : uint32_t { kNone = 1, kRelu = 2, kBias = 4, kReluBias = 6 };
+enum class Epilogue : uint32_t { kNone = 1, kBias = 4 };
 enum class Reductions : uint32_t { kInComputeType = 2 };
 // NOLINTEND(performance-enum-size)
 

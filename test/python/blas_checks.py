@@ -59,11 +59,11 @@ def test_batches_may_be_broadcast_and_vectors_are_matrices(device):
         assert_product_is_exact(whole(5, 7), whole(7, 1), device)
 
 
-def test_bias_and_relu_are_fused_and_one_plan_serves_every_bias():
+def test_a_bias_is_fused_and_one_plan_serves_every_bias():
     biases = whole(3, 68, seed=1)
     with expect(products=3, launches=3, heuristics=1):
         for row in range(3):
-            assert_matches_cpu(torch._addmm_activation, biases[row], whole(5, 9), whole(9, 68), **EXACT)
+            assert_matches_cpu(torch.addmm, biases[row], whole(5, 9), whole(9, 68), **EXACT)
 
 
 @pytest.mark.parametrize("addend", [(4,), (6, 1), (6, 4), ()], ids=str)
@@ -83,6 +83,13 @@ def test_an_unaligned_bias_an_accumulator_and_an_ignored_nan():
         assert_matches_cpu(torch.Tensor.addmm_, whole(4, 4), a, b, **EXACT)
         assert_matches_cpu(torch.Tensor.addmm_, whole(1, 4), a[:1], b, **EXACT)
         assert_matches_cpu(lambda c, a, b: c.addmm_(a, b, beta=0), torch.full((4, 4), torch.nan), a, b, **EXACT)
+
+
+def test_relu_keeps_a_nan():
+    x = whole(6, 5)
+    x[1, 3] = torch.nan
+    with expect(products=1, launches=2):
+        assert_matches_cpu(torch._addmm_activation, whole(8), x, whole(5, 8), **EXACT)
 
 
 def test_gelu_stays_exact():

@@ -23,8 +23,7 @@ static_assert(Same(DataType::kFloat32, CUDA_R_32F) && Same(DataType::kFloat64, C
 static_assert(Same(Compute::kFloat32, CUBLAS_COMPUTE_32F) && Same(Compute::kFloat64, CUBLAS_COMPUTE_64F));
 static_assert(Same(Compute::kTf32, CUBLAS_COMPUTE_32F_FAST_TF32));
 static_assert(Same(Operation::kPlain, CUBLAS_OP_N) && Same(Operation::kTransposed, CUBLAS_OP_T));
-static_assert(Same(Epilogue::kNone, CUBLASLT_EPILOGUE_DEFAULT) && Same(Epilogue::kRelu, CUBLASLT_EPILOGUE_RELU));
-static_assert(Same(Epilogue::kBias, CUBLASLT_EPILOGUE_BIAS) && Same(Epilogue::kReluBias, CUBLASLT_EPILOGUE_RELU_BIAS));
+static_assert(Same(Epilogue::kNone, CUBLASLT_EPILOGUE_DEFAULT) && Same(Epilogue::kBias, CUBLASLT_EPILOGUE_BIAS));
 static_assert(Same(Reductions::kInComputeType, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
 
 static_assert(sizeof(Algorithm) == sizeof(cublasLtMatmulAlgo_t));
@@ -61,7 +60,7 @@ int main() {
   };
   check(description, kOperationOnA, CUBLASLT_MATMUL_DESC_TRANSA, 1);
   check(description, kOperationOnB, CUBLASLT_MATMUL_DESC_TRANSB, 1);
-  check(description, kEpilogue, CUBLASLT_MATMUL_DESC_EPILOGUE, 6);
+  check(description, kEpilogue, CUBLASLT_MATMUL_DESC_EPILOGUE, 4);
   check(description, kBiasPointer, CUBLASLT_MATMUL_DESC_BIAS_POINTER, 16);
   check(layout, kBatchCount, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, 2);
   check(layout, kBatchStride, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, 0);

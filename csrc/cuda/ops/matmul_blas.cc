@@ -62,11 +62,6 @@ bool IsBias(const GemmOutput& output, int row_dim) {
          Encode(output.beta, DType::kFloat64).bytes == Encode(1.0, DType::kFloat64).bytes;
 }
 
-lt::Epilogue BlasEpilogue(bool bias, bool relu) {
-  if (bias) return relu ? lt::Epilogue::kReluBias : lt::Epilogue::kBias;
-  return relu ? lt::Epilogue::kRelu : lt::Epilogue::kNone;
-}
-
 }  // namespace
 
 absl::StatusOr<bool> TryBlas(const Tensor& a, const Tensor& b, const GemmOutput& output, bool allow_tf32,
@@ -95,7 +90,7 @@ absl::StatusOr<bool> TryBlas(const Tensor& a, const Tensor& b, const GemmOutput&
                                *operand_type,
                                *result_type,
                                BlasCompute(a.dtype(), allow_tf32, stream.device),
-                               BlasEpilogue(bias, output.activation == device::Activation::kRelu)};
+                               bias ? lt::Epilogue::kBias : lt::Epilogue::kNone};
   MYDEV_ASSIGN_OR_RETURN(const std::shared_ptr<BlasPlan> plan, FindBlasPlan(problem, stream));
   if (!plan) return false;
 
@@ -109,9 +104,10 @@ absl::StatusOr<bool> TryBlas(const Tensor& a, const Tensor& b, const GemmOutput&
                                  bias ? output.addend->data() : nullptr,
                                  out.data()};
   MYDEV_ASSIGN_OR_RETURN(const bool ran, RunBlasPlan(*plan, operands, stream));
-  // The library's GELU is the tanh approximation, and the op's is the exact one.
-  if (ran && output.activation == device::Activation::kGelu) {
-    MYDEV_RETURN_IF_ERROR(Map({"activation.cuh", "gelu"}, out.dtype(), out, {out}, stream));
+  // The library's GELU is the tanh approximation, and its ReLU is not promised to keep a NaN.
+  if (ran && output.activation != device::Activation::kNone) {
+    const char* const activation = output.activation == device::Activation::kGelu ? "gelu" : "relu";
+    MYDEV_RETURN_IF_ERROR(Map({"activation.cuh", activation}, out.dtype(), out, {out}, stream));
   }
   return ran;
 }
