@@ -143,7 +143,7 @@ absl::Status BatchNormBackward(const Tensor& grad, const Tensor& input, const Mo
     MYDEV_ASSIGN_OR_RETURN(sums, EmptySums(input, kDims, stream));
   }
   MYDEV_RETURN_IF_ERROR(SumGrads(grad, input, moments.mean, moments.rstd, kDims, sums, stream));
-  if (!sums_are_results) MYDEV_RETURN_IF_ERROR(RunGradSums({*sums.plain, *sums.normalised}, 0, grad_affine, stream));
+  if (!sums_are_results) MYDEV_RETURN_IF_ERROR(MergeGradSums(sums, 0, grad_affine, stream));
   return InputGrad(grad, input, moments, kDims, sums, 1.0, Or(weight, 1), *grad_input, stream);
 }
 
