@@ -93,8 +93,9 @@ Status CheckProblem(const Handle* handle, const Description& description, const 
   if (d->batches > 1 && d->batch_stride == 0) return Refuse("the batches of D overlap");
   if (!IsDocumented(description, layouts)) return Refuse("these types do not go together");
   const uint32_t epilogue = description.epilogue;
-  if (epilogue != kDefaultEpilogue && epilogue != kBiasBit) return Refuse("the epilogue is not one that we simulate");
-  if ((epilogue & kBiasBit) != 0 && description.bias == 0) return Refuse("the epilogue has no bias pointer");
+  if (epilogue != kDefaultEpilogue && epilogue != kBiasEpilogue)
+    return Refuse("the epilogue is not one that we simulate");
+  if (epilogue == kBiasEpilogue && description.bias == 0) return Refuse("the epilogue has no bias pointer");
   return kSuccess;
 }
 

@@ -21,7 +21,7 @@ enum ComputeType : int32_t { kCompute32 = 68, kCompute64 = 70, kComputeTf32 = 77
 // NOLINTEND(performance-enum-size)
 
 inline constexpr uint32_t kDefaultEpilogue = 1;
-inline constexpr uint32_t kBiasBit = 4;
+inline constexpr uint32_t kBiasEpilogue = 4;
 
 constexpr uint32_t BytesOf(Type type) { return type == kF64 ? 8 : type == kF32 ? 4 : 2; }
 

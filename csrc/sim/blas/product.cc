@@ -93,7 +93,8 @@ cvt.u64.u32 batch, word;
   if (product.beta != 0) {
     text += Locate(64, "row", "column") + Load(out, "x") + "ld.param.f64 y, [p+168];\nfma.rn.f64 sum, x, y, sum;\n";
   }
-  if (description.epilogue & kBiasBit) text += Locate(128, "row", "column") + Load(out, "x") + "add.f64 sum, sum, x;\n";
+  if (description.epilogue == kBiasEpilogue)
+    text += Locate(128, "row", "column") + Load(out, "x") + "add.f64 sum, sum, x;\n";
   return text + Locate(96, "row", "column") + Store(out) + "ret;\n}\n";
 }
 
