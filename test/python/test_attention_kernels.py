@@ -1,6 +1,5 @@
 """Fused attention on the CUDA engine, against plain math in float64."""
 
-import gc
 import random
 import sys
 
@@ -8,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from cpu_reference import noise, to_device
+from memory_baseline import settle_memory
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 pytestmark = pytest.mark.cuda_engine
@@ -131,7 +131,7 @@ def test_dropout_drops_the_same_weights_in_both_passes(device, dtype):
 
 def test_neither_pass_stores_the_scores(device):
     inputs = [x.to(device) for x in heads(1, 1, (448, 448), 32, torch.float16)]
-    gc.collect()
+    settle_memory()
     before = torch.mydev.memory_allocated()
     torch.mydev.reset_peak_memory_stats()
     with_gradients(lambda *x: fused(*x, is_causal=True), inputs, torch.float16)

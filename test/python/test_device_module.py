@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from memory_baseline import settle_memory
 
 MIB = 1 << 20
 
@@ -84,6 +85,7 @@ def test_properties_tell_devices_apart(last):
 
 
 def test_statistics_follow_allocations(last):
+    settle_memory()
     torch.mydev.empty_cache()
     torch.mydev.reset_peak_memory_stats(last)
     allocated, reserved = torch.mydev.memory_allocated(last), torch.mydev.memory_reserved(last)
@@ -99,6 +101,7 @@ def test_statistics_follow_allocations(last):
 
 
 def test_the_memory_fraction_limits_allocations(last):
+    settle_memory()
     torch.mydev.empty_cache()
     allowed = torch.mydev.memory_reserved(last) + 8 * MIB
     torch.mydev.set_per_process_memory_fraction(allowed / torch.mydev.mem_get_info(last)[1], last)
@@ -123,6 +126,7 @@ def test_resizing_a_storage_keeps_its_start_and_its_device(last):
     x = torch.arange(4, dtype=torch.uint8).mydev(last)
     x.untyped_storage().resize_(5000)
     assert (x.tolist(), x.untyped_storage().device) == ([0, 1, 2, 3], x.device)
+    settle_memory()
     before = torch.mydev.memory_allocated(last)
     x.untyped_storage().resize_(0)
     assert torch.mydev.memory_allocated(last) == before - 5120

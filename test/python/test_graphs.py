@@ -3,6 +3,7 @@ import copy
 import pytest
 import torch
 import torch_mydev
+from memory_baseline import settle_memory
 from torch import nn
 
 
@@ -68,6 +69,7 @@ def test_the_graphs_memory_is_not_lent_to_others(device):
 @pytest.mark.cuda_engine
 def test_graphs_share_a_pool_and_give_it_back(device):
     x = torch.ones(4 << 20, dtype=torch.uint8, device=device)
+    settle_memory()
     torch.mydev.empty_cache()
     before = torch.mydev.memory_reserved()
     first = capture(lambda: x + x)[0]

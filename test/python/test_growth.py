@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from memory_baseline import settle_memory
 from torch import nn
 from torch.nn import functional
 from torch_mydev import sim
@@ -32,6 +33,7 @@ def cost_of(work):
         return counts | {"allocations": torch.mydev.memory_stats()["allocation.all.allocated"]}
 
     work()
+    settle_memory()
     before, held = totals(), torch.mydev.memory_stats()["requested_bytes.all.current"]
     torch.mydev.reset_peak_memory_stats()
     work()
@@ -75,6 +77,7 @@ def test_ten_times_the_parameters_in_an_optimizer(device):
 
 @pytest.mark.parametrize("count", [2_000, 20_000])
 def test_live_tensors_reserve_what_they_need_and_holes_are_used_again(device, count):
+    settle_memory()
     torch.mydev.empty_cache()
     before = torch.mydev.memory_reserved()
     tensors = [torch.empty(512 * (1 + i % 3), dtype=torch.uint8, device=device) for i in range(count)]

@@ -1,5 +1,4 @@
 import ctypes
-import gc
 import random
 import weakref
 from types import SimpleNamespace
@@ -8,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch_mydev
+from memory_baseline import settle_memory
 from torch_mydev.interop import as_tensor, export
 
 
@@ -50,7 +50,7 @@ def test_torch_from_dlpack_shares_a_mydev_tensor(last):
 
 
 def test_exported_memory_outlives_its_tensor_and_a_resize(last):
-    gc.collect()
+    settle_memory()
     before = torch.mydev.memory_allocated(last)
     x = torch.arange(4.0).to(last)
     back = as_tensor(dlpack_only(export(x)))

@@ -217,10 +217,10 @@ def a_weight_that_a_collective_writes_is_packed_afresh(rank, size):
 
 def check_an_all_reduce_takes_no_memory(rank, size):
     value = part(rank, 1 << 18)
-    torch.mydev.reset_peak_memory_stats()
-    before = torch.mydev.memory_allocated()
+    # A count, not a peak: Gloo's threads may drop the last collective's tensors at any moment.
+    before = torch.mydev.memory_stats()["allocation.all.allocated"]
     dist.all_reduce(value)
-    assert torch.mydev.max_memory_allocated() == before
+    assert torch.mydev.memory_stats()["allocation.all.allocated"] == before
 
 
 def check_bad_arguments_are_refused_before_anything_is_sent(rank, size):
