@@ -44,8 +44,7 @@ class Report:
         result = self.results[workload].get(side)
         if result is None or result.error:
             return ""
-        packed = result.facts["packed_bytes"] >> 20
-        return str(result.facts["peak_bytes"] >> 20) + (f" ({packed} packed)" if packed else "")
+        return str(result.facts["peak_bytes"] >> 20)
 
     def mean_cell(self, models: list[str], side: str) -> str:
         ratios = [ratio for workload in models if (ratio := self.speed_up(workload, side))]

@@ -15,9 +15,9 @@ import torch
 from benchmarks.sides import Side
 from benchmarks.workloads import WORKLOADS, Setting, Source, Step
 
-# Enough for compilers, caches and packed weights to settle.
+# Enough for compilers and caches to settle.
 WARM_UP_CALLS = 4
-# The first with packed weights. Later, training has magnified rounding: stock PyTorch no longer agrees with itself.
+# Later, training has magnified rounding: stock PyTorch no longer agrees with itself.
 COMPARED_CALL = 3
 
 
@@ -77,7 +77,6 @@ class Worker:
         ours = self.side.device == "mydev"
         return {
             "peak_bytes": peak,
-            "packed_bytes": torch.ops.mydev.packed_weight_bytes() if ours else 0,
             "fallbacks": self.module.fallback_counts() if ours else {},
             "device_name": None if self.side.device == "cpu" else self.module.get_device_name(),
         }

@@ -86,7 +86,6 @@ absl::StatusOr<Settings> ReadSettings() {
                   kMaxDevices, ".");
   }
   MYDEV_ASSIGN_OR_RETURN(settings.memory_limit, ReadByteSize("MYDEV_MEMORY_LIMIT"));
-  MYDEV_ASSIGN_OR_RETURN(settings.packed_weights_limit, ReadByteSize("MYDEV_PACKED_WEIGHTS_LIMIT"));
   settings.cache_dir = CacheDir();
   return settings;
 }

@@ -23,7 +23,6 @@ struct Settings {
   int device_count = 1;
   FallbackPolicy fallback = FallbackPolicy::kWarn;
   std::optional<size_t> memory_limit;
-  std::optional<size_t> packed_weights_limit;
   std::string cache_dir;
   bool sim_strict = false;
 };

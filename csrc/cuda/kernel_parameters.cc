@@ -43,7 +43,7 @@ KernelParameter Describe(absl::string_view type) {
   KernelParameter parameter = {std::string(type)};
   parameter.is_pointer = absl::ConsumeSuffix(&type, "*");
   absl::ConsumeSuffix(&type, " volatile");
-  parameter.is_writable = !absl::ConsumeSuffix(&type, " const") && parameter.is_pointer;
+  absl::ConsumeSuffix(&type, " const");
   parameter.dtype = DTypeNamed(type);
   return parameter;
 }

@@ -16,7 +16,6 @@ struct KernelParameter {
   std::string type;  // As C++ spells it.
   size_t size = 0;
   bool is_pointer = false;
-  bool is_writable = false;    // A pointer to something that is not const.
   std::optional<DType> dtype;  // Of the value, or of what it points to. Absent for void, structs and the like.
 };
 

@@ -5,8 +5,6 @@ import functools
 import torch
 from torch.utils.dlpack import DLDeviceType
 
-from torch_mydev import _C
-
 
 def register() -> None:
     original = torch.Tensor.__dlpack_device__
@@ -15,8 +13,6 @@ def register() -> None:
     def dlpack_device(self: torch.Tensor) -> tuple[DLDeviceType, int]:
         if self.device.type != "mydev" or torch.overrides.has_torch_function_unary(self):
             return original(self)  # type: ignore[return-value]
-        # Only a consumer that is about to take the memory asks.
-        _C.mark_exported(self)
         return DLDeviceType.kDLExtDev, self.device.index
 
     torch.Tensor.__dlpack_device__ = dlpack_device  # type: ignore[method-assign]

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.host_engine
 
 
 def timed(*seconds):
-    return Result(list(seconds), {"peak_bytes": 3 << 20, "packed_bytes": 1 << 20, "fallbacks": {}})
+    return Result(list(seconds), {"peak_bytes": 3 << 20, "fallbacks": {}})
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def test_the_table_has_medians_ratios_memory_and_failures(report):
     text = report.markdown()
     assert "| BERT-base, 128 tokens | 800 ms ±0% | 200 ms ±100% (**4.00x**) |" in text
     assert "| Geometric mean of the models |  | **2.00x** of 2 |" in text
-    assert "3 (1 packed)" in text
+    assert "| BERT-base, 128 tokens | 3 | 3 |" in text
     assert "mydev failed on whisper: it broke" in text
 
 

@@ -139,22 +139,11 @@ def test_channels_last_convolutions_keep_their_layout(device):
 
 
 @pytest.mark.host_engine
-def test_a_product_sees_what_a_generated_kernel_wrote_to_its_weight(device):
-    x, weight = noise(64, 512), noise(512, 512)
-    moved, on_device = x.to(device), weight.to(device)
-    with torch.no_grad():
-        for _ in range(4):  # Often enough for the weight to be packed.
-            F.linear(moved, on_device)
-        torch.compile(lambda weight: weight.neg_())(on_device)
-        torch.testing.assert_close(F.linear(moved, on_device).cpu(), F.linear(x, -weight), rtol=1e-4, atol=1e-3)
-
-
-@pytest.mark.host_engine
 def test_graphs_on_the_cpu_are_compiled_as_without_us():
     x = noise(9, 33)
     result, (code,) = run_and_get_code(torch.compile(lambda x: x.sin().var(1)), x)
     torch.testing.assert_close(result, x.sin().var(1))
-    assert "cpp_fused" in code and "mark_written" not in code
+    assert "cpp_fused" in code
 
 
 def test_importing_the_package_does_not_import_the_compiler(run_python):

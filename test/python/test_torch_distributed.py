@@ -23,8 +23,6 @@ def checks_of(module):
 
 COLLECTIVES = checks_of(collectives)
 EVERYDAY = [*COLLECTIVES, *checks_of(training), "special.ranks_of_one_host_share_a_task"]
-if torch.mydev.engine() == "host":
-    EVERYDAY.append("collectives.a_weight_that_a_collective_writes_is_packed_afresh")
 SELDOM = [
     "special.checkpoint_of_two_ranks_loads",
     "special.compiled_collectives",

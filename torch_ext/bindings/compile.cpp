@@ -122,10 +122,6 @@ py::object EmptyStrided(const py::tuple& sizes, const py::tuple& strides, py::ha
   return py::reinterpret_steal<py::object>(THPVariable_Wrap(NewTensor(ToDims(sizes), ToDims(strides), type)));
 }
 
-void MarkWritten(const py::args& tensors) {
-  for (const py::handle tensor : tensors) bridge::MarkWritten(ToTensor(tensor));
-}
-
 }  // namespace
 
 void BindCompile(py::module_& module) {
@@ -133,7 +129,6 @@ void BindCompile(py::module_& module) {
       .def(py::init<std::string, std::string, std::vector<std::optional<std::string>>, const std::string&>())
       .def("__call__", &GeneratedKernel::Launch);
   module.def("empty_strided_mydev", EmptyStrided);
-  module.def("mark_written", MarkWritten);
 }
 
 }  // namespace torch_mydev

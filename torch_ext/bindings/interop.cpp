@@ -46,7 +46,6 @@ at::Tensor BorrowBytes(uintptr_t address, int64_t bytes, std::optional<int> inde
 // It has a storage of its own, so resizing the tensor cannot free the memory under a consumer.
 at::Tensor ExportedAlias(const at::Tensor& tensor) {
   const mydev::BufferPtr buffer = bridge::GetBuffer(tensor.storage());
-  buffer->MarkExported();
   const c10::Storage storage(c10::Storage::use_byte_size_t(), buffer->size(), ToDataPtr(buffer), /*allocator=*/nullptr,
                              /*resizable=*/false);
   return at::empty({0}, tensor.options()).set_(storage, tensor.storage_offset(), tensor.sizes(), tensor.strides());
@@ -102,7 +101,6 @@ py::dict OpenDlpack(py::capsule capsule) {
 }  // namespace
 
 void BindInterop(py::module_& module) {
-  module.def("mark_exported", [](const at::Tensor& tensor) { bridge::GetBuffer(tensor.storage())->MarkExported(); });
   module.def("exported_alias", ExportedAlias);
   module.def("borrow_bytes", BorrowBytes);
   module.def("device_of_address", DeviceOfAddress);

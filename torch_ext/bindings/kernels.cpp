@@ -67,7 +67,6 @@ class ArgumentPacker {
   absl::Status Launch(const mydev::cuda::Kernel& kernel, mydev::Stream stream, const mydev::cuda::LaunchShape& shape) {
     c10::SmallVector<mydev::cuda::KernelArgument, 16> arguments;
     for (const std::string& bytes : packed_) arguments.push_back({bytes.data(), bytes.size()});
-    for (const at::Tensor& tensor : written_) bridge::MarkWritten(tensor);
     const mydev::OpNameScope name(kernel_name_);
     const py::gil_scoped_release release;
     return kernel.LaunchWith(stream, shape, {arguments.data(), arguments.size()});
@@ -100,7 +99,6 @@ class ArgumentPacker {
                      Complaint(c10::str("is a tensor of ", Name(backend->dtype()), ". Convert it with .to(torch.",
                                         Name(*parameter_->dtype), "), or take its bits with .view().")));
     device_ = backend->device();
-    if (parameter_->is_writable) written_.push_back(tensor);
     return backend->data();
   }
 
@@ -145,7 +143,6 @@ class ArgumentPacker {
   py::handle value_;
   std::optional<int> device_;
   c10::SmallVector<std::string, 16> packed_;
-  c10::SmallVector<at::Tensor, 4> written_;
 };
 
 class UserKernel {

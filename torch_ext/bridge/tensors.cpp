@@ -2,8 +2,6 @@
 
 #include <ATen/FunctionalTensorWrapper.h>
 
-#include "csrc/host/kernels/packed_weights.h"
-#include "csrc/runtime/allocators.h"
 #include "torch_ext/bridge/devices.h"
 #include "torch_ext/bridge/types.h"
 #include "torch_ext/device/storage.h"
@@ -16,9 +14,7 @@ namespace functional = at::functionalization::impl;
 class ForeignBuffer final : public mydev::Buffer {
  public:
   explicit ForeignBuffer(const c10::Storage& storage)
-      : Buffer(storage.data_ptr().get(), storage.nbytes(), storage.device().index()), storage_(storage) {
-    MarkExported();
-  }
+      : Buffer(storage.data_ptr().get(), storage.nbytes(), storage.device().index()), storage_(storage) {}
 
  private:
   c10::Storage storage_;
@@ -181,14 +177,6 @@ at::Tensor GetRootBase(const at::Tensor& tensor) {
 mydev::BufferPtr GetBuffer(const c10::Storage& storage) {
   const mydev::BufferPtr* buffer = FindBuffer(storage.data_ptr());
   return buffer ? *buffer : std::make_shared<ForeignBuffer>(storage);
-}
-
-void MarkWritten(const at::Tensor& tensor) {
-  if (!IsMydevTensor(tensor) || !tensor.has_storage()) return;
-  if (IsWrapper(tensor)) return MarkWritten(Unwrap(tensor));
-  if (const mydev::BufferPtr* buffer = FindBuffer(tensor.storage().data_ptr())) return (*buffer)->MarkWritten();
-  // torch.from_dlpack and from_blob can put a storage over one of our buffers without naming it.
-  if (mydev::DeviceOfPointer(tensor.storage().data_ptr().get())) mydev::host::NoteUntracedWrite();
 }
 
 }  // namespace torch_mydev::bridge

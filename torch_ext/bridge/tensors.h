@@ -47,11 +47,8 @@ absl::Status ReplaceTensors(at::TensorList targets, absl::Span<const mydev::Tens
 // The tensor that a chain of views starts from, or the tensor itself.
 at::Tensor GetRootBase(const at::Tensor& tensor);
 
-// The buffer of a mydev storage. Memory that is not ours (from_blob, DLPack) is wrapped, and counts as exported.
+// The buffer of a mydev storage. Memory that is not ours (from_blob, DLPack) is wrapped.
 mydev::BufferPtr GetBuffer(const c10::Storage& storage);
-
-// Raises the write epoch of the tensor's memory. Registered ops need not: it is done for what their schema writes.
-void MarkWritten(const at::Tensor& tensor);
 
 inline mydev::DimSpan ToDimSpan(at::IntArrayRef dims) { return {dims.data(), dims.size()}; }
 inline at::IntArrayRef ToIntArrayRef(mydev::DimSpan dims) { return {dims.data(), dims.size()}; }

@@ -5,8 +5,6 @@
 
 #include <thread>
 
-#include "torch_ext/bridge/tensors.h"
-
 namespace torch_mydev::distributed {
 namespace {
 
@@ -38,7 +36,6 @@ void Work::Complete() {
       for (const Step& step : plan.steps) {
         keep(step.input);
         keep(step.output);
-        if (step.output.defined()) bridge::MarkWritten(step.output);
       }
       done_.record(stream);
     }

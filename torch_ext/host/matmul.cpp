@@ -1,11 +1,5 @@
 // mm, addmm and bmm in float32, which linear and matmul are made of.
-#include <algorithm>
-
 #include "csrc/host/kernels/gemm.h"
-#include "csrc/host/kernels/packed_weights.h"
-#include "csrc/host/machine.h"
-#include "torch_ext/device/registration.h"
-#include "torch_ext/device/storage.h"
 #include "torch_ext/host/shortcut.h"
 #include "torch_ext/ops/operands.h"
 
@@ -15,16 +9,6 @@ namespace {
 using mydev::host::Matrices;
 
 constexpr int64_t kMinStreamedDepth = 32;
-// With more rows, laying the weights out on the way costs next to nothing.
-constexpr int64_t kMaxRowsForPacking = 384;
-constexpr int64_t kMinElementsForPacking = 1 << 14;
-
-mydev::host::PackedWeights& GetPackedWeights() {
-  static auto* const cache =
-      new mydev::host::PackedWeights(static_cast<int64_t>(mydev::GetSettings().packed_weights_limit.value_or(
-          std::min(mydev::host::MachineMemory().total / 8, size_t{2} << 30))));
-  return *cache;
-}
 
 Matrices MatricesOf(const at::Tensor& tensor) {
   return {Floats(tensor), tensor.dim() == 3 ? tensor.stride(0) : 0, tensor.stride(-2),
@@ -41,17 +25,6 @@ at::Tensor WithContiguousRows(const mydev::host::Processor& processor, const at:
   return copy;
 }
 
-std::shared_ptr<const mydev::host::PackedPanels> FindPacked(const mydev::host::Processor& processor,
-                                                            const at::Tensor& b, int64_t rows) {
-  const mydev::BufferPtr* buffer = FindBuffer(b.storage().data_ptr());
-  if (!buffer || b.dim() != 2 || b.numel() < kMinElementsForPacking) return nullptr;
-  if (rows > mydev::host::kMaxStreamedRows && rows <= kMaxRowsForPacking) {
-    return GetPackedWeights().Use(processor, **buffer, MatricesOf(b), b.size(0), b.size(1));
-  }
-  GetPackedWeights().DropIfStale(**buffer);
-  return nullptr;
-}
-
 void MultiplyInto(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, const float* bias) {
   const mydev::host::Processor processor = GetProcessor();
   const at::Tensor a = WithContiguousRows(processor, left);
@@ -65,9 +38,7 @@ void MultiplyInto(const at::Tensor& out, const at::Tensor& left, const at::Tenso
                                         .c_batch_stride = out.size(-2) * out.size(-1),
                                         .c_row_stride = out.size(-1),
                                         .column_bias = bias};
-  if (const auto packed = FindPacked(processor, b, product.rows)) {
-    Check(Multiply(processor, product, *packed));
-  } else if (product.rows <= mydev::host::kMaxStreamedRows && product.depth >= kMinStreamedDepth) {
+  if (product.rows <= mydev::host::kMaxStreamedRows && product.depth >= kMinStreamedDepth) {
     Check(MultiplyFewRows(processor, product, MatricesOf(b)));
   } else {
     Check(Multiply(processor, product, mydev::host::StridedPanels(*processor.kernels, MatricesOf(b))));
@@ -149,10 +120,6 @@ MYDEV_HOST_OPS(table) {
   AddShortcut(table, "bmm.out", &ProductOut<3>);
   AddShortcut(table, "addmm", &Addmm);
   AddShortcut(table, "addmm.out", &AddmmOut);
-}
-
-TORCH_LIBRARY_FRAGMENT(mydev, library) {
-  library.def("packed_weight_bytes", []() -> int64_t { return HasStarted() ? GetPackedWeights().bytes() : 0; });
 }
 
 }  // namespace torch_mydev::host

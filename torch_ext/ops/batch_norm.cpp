@@ -35,8 +35,6 @@ struct Statistics {
     for (const at::Tensor& tensor : {OrUndefined(running_mean), OrUndefined(running_variance)}) {
       if (!tensor.defined()) continue;
       TORCH_CHECK(tensor.dim() == 1 || tensor.is_contiguous(), "batch_norm(): running statistics must be 1-D.");
-      // Some schemas do not admit that they write these.
-      bridge::MarkWritten(tensor);
     }
     mean = NewTensor({sizes[1]}, at::toOpMathType(input.scalar_type()));
     spread = NewTensor({sizes[1]}, mean.scalar_type());

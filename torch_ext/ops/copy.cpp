@@ -93,7 +93,6 @@ at::Tensor& Copy(at::Tensor& self, const at::Tensor& source, bool non_blocking) 
   if (self.numel() == 0) return self;
   Check(bridge::CheckWithinStorage(self));
   Check(bridge::CheckWithinStorage(source));
-  bridge::MarkWritten(self);
 
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   if (mydev::GetEngine().traits().host_memory) {

@@ -75,7 +75,6 @@ void OpScope::See(const at::Tensor& tensor) {
   const bool written = facts_.writes(argument_);
   if (device.is_privateuseone()) {
     Check(bridge::CheckWithinStorage(tensor));
-    if (written) bridge::MarkWritten(tensor);
     if (!first_) first_ = {argument_, device};
     if (first_->device == device) return;
   } else if (device.is_cpu() && ((tensor.dim() == 0 && !written) || (facts_.may_be_on_cpu >> argument_ & 1) != 0)) {

@@ -1,5 +1,4 @@
-// What happens around every op: the devices of its arguments are checked and made current, errors learn its name, and
-// the write epochs of what it writes are raised.
+// What happens around every op: the devices of its arguments are checked and made current, and errors learn its name.
 #pragma once
 
 #include <ATen/core/IListRef.h>

@@ -1,7 +1,6 @@
 #include "csrc/host/kernels/convolution.h"
 
 #include "csrc/host/kernels/gemm.h"
-#include "csrc/host/kernels/winograd.h"
 
 namespace mydev::host {
 namespace {
@@ -27,10 +26,6 @@ Images ImagesOfGroup(const Convolution& shape, const float* input, int64_t group
 
 absl::Status Convolve(const Processor& processor, const Convolution& shape, const float* input, const float* weight,
                       const float* bias, float* out) {
-  if (SuitsWinograd(shape)) {
-    MYDEV_ASSIGN_OR_RETURN(const bool finite, ConvolveByWinograd(processor, shape, input, weight, bias, out));
-    if (finite) return absl::OkStatus();
-  }
   const Sweep& sweep = shape.sweep;
   const int64_t pixels = sweep.out_height * sweep.out_width;
   const int64_t depth = PatchSize(shape);

@@ -5,7 +5,6 @@
 #include "csrc/host/kernels/stream_loops.h"
 #include "csrc/host/kernels/tile_loops.h"
 #include "csrc/host/kernels/window_loops.h"
-#include "csrc/host/kernels/winograd_loops.h"
 
 namespace mydev::host::MYDEV_SIMD {
 
@@ -16,9 +15,6 @@ inline constexpr VectorKernels kKernels = {
     .copy_to_panels = CopyToPanels,
     .transpose = Transpose,
     .copy_patches = CopyPatches,
-    .transform_filters = TransformFilters,
-    .transform_tiles = TransformTiles,
-    .untransform_tiles = UntransformTiles,
     .dot_rows = DotRows<>,
     .sum_scaled_rows = SumScaledRows<>,
     .max_pool = MaxPool,

@@ -32,33 +32,4 @@ Prefetcher StridedPanels::Footprint(const Block& block) const {
           .lines_per_row = CeilDiv((by_rows ? block.columns : block.depth).size(), kFloatsPerLine)};
 }
 
-int64_t PackedPanels::Bytes(const Processor& processor, int64_t depth, int64_t columns) {
-  return depth * RoundUp(columns, processor.kernels->panel_width) * sizeof(float);
-}
-
-absl::StatusOr<PackedPanels> PackedPanels::Pack(const Processor& processor, const Matrices& matrix, int64_t depth,
-                                                int64_t columns) {
-  const int64_t width = processor.kernels->panel_width;
-  const int64_t padded_columns = RoundUp(columns, width);
-  MYDEV_ASSIGN_OR_RETURN(AlignedFloats data, AllocateFloats(depth * padded_columns));
-  PackedPanels packed(std::move(data), padded_columns);
-  const StridedPanels source(*processor.kernels, matrix);
-  const int64_t block_depth = BlockDepth(depth);
-  processor.run(processor.threads, [&](int part) {
-    for (int64_t k = 0; k < depth; k += block_depth) {
-      const Block block = {0, {k, std::min(depth, k + block_depth)}, Share(columns, part, processor.threads, width)};
-      source.Panels(block, packed.Find(block));
-    }
-  });
-  return packed;
-}
-
-float* PackedPanels::Find(const Block& block) const {
-  return data_.get() + block.depth.begin * padded_columns_ + block.columns.begin * block.depth.size();
-}
-
-Prefetcher PackedPanels::Footprint(const Block& block) const {
-  return {.row = Find(block), .rows = 1, .lines_per_row = block.depth.size() * block.columns.size() / kFloatsPerLine};
-}
-
 }  // namespace mydev::host

@@ -41,7 +41,6 @@ struct Matrices {
   const float* At(int64_t batch, int64_t row, int64_t column) const {
     return data + batch * batch_stride + row * row_stride + column * column_stride;
   }
-  bool operator==(const Matrices&) const = default;
 };
 
 class StridedPanels final : public PanelSource {
@@ -54,25 +53,6 @@ class StridedPanels final : public PanelSource {
  private:
   const VectorKernels& kernels_;
   Matrices matrices_;
-};
-
-// Every panel of one matrix, laid out ahead of time. Products with it have the same bits as with its source.
-class PackedPanels final : public PanelSource {
- public:
-  static absl::StatusOr<PackedPanels> Pack(const Processor& processor, const Matrices& matrix, int64_t depth,
-                                           int64_t columns);
-  static int64_t Bytes(const Processor& processor, int64_t depth, int64_t columns);
-
-  const float* Panels(const Block& block, float* /*scratch*/) const override { return Find(block); }
-  Prefetcher Footprint(const Block& block) const override;
-
- private:
-  PackedPanels(AlignedFloats data, int64_t padded_columns) : data_(std::move(data)), padded_columns_(padded_columns) {}
-
-  float* Find(const Block& block) const;
-
-  AlignedFloats data_;
-  int64_t padded_columns_;
 };
 
 }  // namespace mydev::host

@@ -47,14 +47,6 @@ inline Vec OddLanes(Vec low, Vec high) {
   return _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(_mm256_shuffle_ps(low, high, 0xdd)), 0xd8));
 }
 
-// The reverse: the first and the second half of the lanes of both, taken in turn.
-inline Vec ZipLow(Vec even, Vec odd) {
-  return _mm256_permute2f128_ps(_mm256_unpacklo_ps(even, odd), _mm256_unpackhi_ps(even, odd), 0x20);
-}
-inline Vec ZipHigh(Vec even, Vec odd) {
-  return _mm256_permute2f128_ps(_mm256_unpacklo_ps(even, odd), _mm256_unpackhi_ps(even, odd), 0x31);
-}
-
 }  // namespace mydev::host::avx2
 
 #define MYDEV_SIMD avx2

@@ -36,15 +36,6 @@ inline Vec OddLanes(Vec low, Vec high) {
                                 high);
 }
 
-// The reverse: the first and the second half of the lanes of both, taken in turn.
-inline Vec ZipLow(Vec even, Vec odd) {
-  return _mm512_permutex2var_ps(even, _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23), odd);
-}
-inline Vec ZipHigh(Vec even, Vec odd) {
-  return _mm512_permutex2var_ps(even, _mm512_setr_epi32(8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31),
-                                odd);
-}
-
 }  // namespace mydev::host::avx512
 
 #define MYDEV_SIMD avx512

@@ -76,16 +76,6 @@ struct Sweep {
   Window horizontal;
 };
 
-// Up to one vector of neighbouring 2 x 2 tiles of a convolution's output, the first at pixel (y, x).
-struct TileRun {
-  int64_t input;   // Where the image starts, in the batch,
-  int64_t output;  // and where its result does.
-  int64_t y;
-  int64_t x;
-  int64_t column;  // In the block. A run stays within a panel.
-  int64_t length;
-};
-
 enum class Arithmetic : uint8_t {
   kAdd,
   kSubtract,
@@ -128,15 +118,6 @@ struct VectorKernels {
   // Writes one row, of whole vectors, for each of `planes` planes; `step` is the distance between lanes in the image.
   void (*copy_patches)(const float* image, int64_t plane_size, int64_t planes, const PatchRun* runs, int64_t run_count,
                        int64_t step, float* out, int64_t out_stride);
-
-  // See winograd.h. A filter or a tile has 16 terms, `stride` or `out_stride` apart. Each of a panel's rows is from one
-  // plane, and there is room for one more. Products have kMaxPanelWidth columns. The last tells if all were finite.
-  void (*transform_filters)(const float* taps, int64_t row_step, int64_t column_step, int64_t count, float* out,
-                            int64_t out_stride);
-  void (*transform_tiles)(const float* image, const Sweep& sweep, int64_t planes, const TileRun* runs, int run_count,
-                          float* panels, int64_t panel_size, int64_t out_stride);
-  bool (*untransform_tiles)(const float* products, int64_t stride, const Sweep& sweep, int64_t planes,
-                            const TileRun* runs, int run_count, const float* bias, float* out);
 
   // out = x * weights[columns, depth]^T.
   void (*dot_rows)(const StreamedProduct& product);

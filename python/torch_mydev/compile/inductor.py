@@ -3,10 +3,10 @@
 from typing import Any
 
 from torch._inductor.codegen.common import register_backend_for_device, register_device_op_overrides
+from torch._inductor.codegen.cpp import CppScheduling
 from torch._inductor.scheduler import BaseScheduling
 
 from torch_mydev.compile import patches, recomputed_random
-from torch_mydev.compile.host import HostScheduling
 from torch_mydev.compile.passes import GraphPasses
 from torch_mydev.compile.wrapper import DeviceLines, Wrapper
 from torch_mydev.device._utils import uses_host_memory
@@ -18,7 +18,7 @@ class Scheduling:
     def __new__(cls, scheduler: Any) -> BaseScheduling:
         from torch_mydev.compile.cuda.scheduling import CudaScheduling
 
-        return HostScheduling(scheduler) if uses_host_memory() else CudaScheduling(scheduler)
+        return CppScheduling(scheduler) if uses_host_memory() else CudaScheduling(scheduler)
 
 
 def install() -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch._C._dynamo.guards import assert_size_stride
 
-from torch_mydev._C import GeneratedKernel, empty_strided_mydev, mark_written
+from torch_mydev._C import GeneratedKernel, empty_strided_mydev
 from torch_mydev.compile.cuda.teams import column_team_size, row_team_size
 from torch_mydev.compile.replay import Replayed
 
@@ -14,7 +14,6 @@ __all__ = [
     "Replayed",
     "column_team_size",
     "empty_strided_mydev",
-    "mark_written",
     "row_team_size",
     "with_strides",
 ]

@@ -182,16 +182,6 @@ TEST_F(Bridge, FindsTheRootOfAChainOfViews) {
   EXPECT_TRUE(GetRootBase(root).is_same(root));
 }
 
-TEST_F(Bridge, AWriteThroughAnyViewRaisesTheEpochAndAReadDoesNot) {
-  const at::Tensor root = Ramp(4, 0);
-  const mydev::BufferPtr buffer = GetBuffer(root.storage());
-  const uint64_t before = buffer->write_epoch();
-  EXPECT_THAT(Values(root.add(root)), ElementsAre(0, 2, 4, 6));
-  EXPECT_EQ(buffer->write_epoch(), before);
-  root.variable_data().slice(0, 1).mul_(2);
-  EXPECT_GT(buffer->write_epoch(), before);
-}
-
 TEST_F(Bridge, SyncsAndUnwrapsFunctionalizationWrappers) {
   const at::Tensor wrapper = at::functionalization::impl::to_functional_tensor(Ramp(4, 2));
   const at::Tensor stale_view = wrapper.view({2, 2});

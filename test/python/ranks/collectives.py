@@ -4,7 +4,6 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from test_packed_weights import packed_weight, read
 from torch.distributed import ReduceOp
 
 
@@ -205,14 +204,6 @@ def check_coalesced_and_functional_collectives(rank, size):
     same(functional.all_gather_tensor(part(rank), 0, world).wait(), parts(size).flatten())
     same(functional.reduce_scatter_tensor(part(rank), "sum", 0, world).wait(), parts(size).sum(0).chunk(size)[rank])
     same(functional.all_to_all_single(part(rank), None, None, world).wait(), parts(size).chunk(size, 1)[rank].flatten())
-
-
-def a_weight_that_a_collective_writes_is_packed_afresh(rank, size):
-    weight = packed_weight()
-    dist.broadcast(weight, 0)
-    before = read(weight, times=3)
-    dist.all_reduce(weight)
-    same(read(weight), before * size)
 
 
 def check_an_all_reduce_takes_no_memory(rank, size):
