@@ -1,6 +1,6 @@
 """What the Python code that Inductor writes for mydev calls."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch._C._dynamo.guards import assert_size_stride
@@ -14,9 +14,15 @@ __all__ = [
     "Replayed",
     "column_team_size",
     "empty_strided_mydev",
+    "launch_host",
     "row_team_size",
     "with_strides",
 ]
+
+
+def launch_host(kernel: Callable[..., None], *arguments: torch.Tensor | int | float) -> None:
+    """Every call of a generated C++ kernel on the host engine's memory."""
+    kernel(*arguments)
 
 
 def with_strides(tensor: torch.Tensor, sizes: Sequence[int], strides: Sequence[int], op: str) -> torch.Tensor:

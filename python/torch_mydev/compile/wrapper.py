@@ -21,10 +21,12 @@ class _MydevLines(PythonWrapperCodegen):
     def _generate_kernel_call_helper(
         self, kernel: str, arguments: Any, *, device: torch.device, **options: Any
     ) -> None:
-        if device.type == "mydev" and not options.get("triton"):
-            self.writeline(self.wrap_kernel_call(kernel, arguments))
-        else:
+        if device.type != "mydev" or options.get("triton"):
             super()._generate_kernel_call_helper(kernel, arguments, device=device, **options)
+        elif uses_host_memory():
+            self.writeline(self.wrap_kernel_call("launch_host", [kernel, *arguments]))
+        else:
+            self.writeline(self.wrap_kernel_call(kernel, arguments))
 
     def make_allocation(
         self,
