@@ -66,7 +66,7 @@ class Engine {
   virtual absl::Status Copy(Location to, Location from, size_t bytes, Stream stream) = 0;
   virtual absl::Status FillBytes(void* data, uint8_t value, size_t bytes, Stream stream) = 0;
 
-  // Synchronising also delivers the errors that kernels have flagged since the last time, such as a bad index.
+  // Finding a stream or a device done also returns the error of that work, such as a bad index.
   virtual absl::StatusOr<void*> CreateStream(int device, int priority) = 0;
   virtual absl::StatusOr<bool> IsStreamDone(Stream stream) = 0;
   virtual absl::Status SynchronizeStream(Stream stream) = 0;
@@ -78,6 +78,8 @@ class Engine {
   virtual absl::Status WaitEvent(Stream stream, void* event) = 0;
   virtual absl::StatusOr<bool> IsEventDone(int device, void* event) = 0;
   virtual absl::Status SynchronizeEvent(int device, void* event) = 0;
+  // The error of the work before an event that is done. Separate, since the allocator's own waits must not take it.
+  virtual absl::Status TakeEventError(void* /*event*/) { return absl::OkStatus(); }
   virtual absl::StatusOr<float> ElapsedMilliseconds(int device, void* start, void* end) = 0;
 };
 

@@ -21,6 +21,8 @@ class Event {
   absl::Status Block(Stream stream) const;
   absl::StatusOr<bool> IsDone() const;
   absl::Status Synchronize() const;
+  // For whoever has found it done and may now read results: the error of the work before it, such as a bad index.
+  absl::Status TakeError() const { return native_ ? engine_.TakeEventError(native_) : absl::OkStatus(); }
   absl::StatusOr<float> MillisecondsUntil(const Event& end) const;
 
  private:

@@ -81,11 +81,16 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }
   bool queryEvent(void* event) const override {
     EnsureStarted();
-    return !event || Check(AsEvent(event).IsDone());
+    if (!event) return true;
+    const bool done = Check(AsEvent(event).IsDone());
+    if (done) Check(AsEvent(event).TakeError());
+    return done;
   }
   void synchronizeEvent(void* event) const override {
     EnsureStarted();
-    if (event) Check(AsEvent(event).Synchronize());
+    if (!event) return;
+    Check(AsEvent(event).Synchronize());
+    Check(AsEvent(event).TakeError());
   }
   double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
     EnsureStarted();
