@@ -1,6 +1,7 @@
 """Drives CMake. The project's metadata is in pyproject.toml."""
 
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).parent.resolve()
+COMPAT = runpy.run_path(str(ROOT / "python" / "torch_mydev" / "_compat.py"))
 
 
 def find_torch() -> str:
@@ -25,6 +27,17 @@ def find_torch() -> str:
     )
 
 
+def check_release(torch_dir: str) -> str:
+    """Refuses a PyTorch that is too old. For one that is newer than the tested ones, returns what to tell the user."""
+    version = runpy.run_path(f"{torch_dir}/version.py")["__version__"]
+    release, tested = COMPAT["release"](version), COMPAT["tested_releases"]()
+    if release < COMPAT["OLDEST_TESTED"]:
+        sys.exit(f"{tested}, and cannot be built against {version}. Run `pip install --upgrade torch` first.")
+    if release > COMPAT["NEWEST_TESTED"]:
+        return f"{tested}, and tries {version}. If that fails, install a tested release or a newer torch_mydev."
+    return ""
+
+
 class BuildWithCMake(build_ext):
     def run(self) -> None:
         options = [f"-DPython_EXECUTABLE={sys.executable}", f"-DTORCH_DIR={TORCH_DIR}"]
@@ -34,11 +47,16 @@ class BuildWithCMake(build_ext):
             folder, package = ROOT / "build" / "wheel", Path(self.build_lib).resolve() / "torch_mydev"
             options += ["--fresh", f"-DMYDEV_PACKAGE_DIR={package}", "-DMYDEV_BUILD_TESTS=OFF"]
         jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(len(os.sched_getaffinity(0)))
-        subprocess.run(["cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", *options], check=True)
-        subprocess.run(["cmake", "--build", folder, "-j", jobs, "--target", "plugin"], check=True)
+        try:
+            subprocess.run(["cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", *options], check=True)
+            subprocess.run(["cmake", "--build", folder, "-j", jobs, "--target", "plugin"], check=True)
+        finally:
+            # Last, so that it follows the compiler's errors.
+            print(RELEASE_NOTE, file=sys.stderr)
 
 
 # Found before pip resolves dependencies, which could download a PyTorch of several gigabytes first.
 TORCH_DIR = None if "sdist" in sys.argv else find_torch()
+RELEASE_NOTE = check_release(TORCH_DIR) if TORCH_DIR else ""
 
 setup(ext_modules=[Extension("torch_mydev._C", sources=[])], cmdclass={"build_ext": BuildWithCMake})

@@ -62,7 +62,12 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   void synchronizeDevice(c10::DeviceIndex index) const override {
     Check(mydev::SynchronizeDevice(ResolveDeviceIndex(index)));
   }
-  // Not marked `override`: the oldest PyTorch that we support lacks these two.
+  // Not marked `override`: the oldest PyTorch that we support lacks these.
+  void waitStream(const c10::Stream& waiter, const c10::Stream& source) const {
+    mydev::Event event(mydev::GetEngine(), /*timing=*/false);
+    Check(event.Record(FromTorchStream(source)));
+    Check(event.Block(FromTorchStream(waiter)));
+  }
   void* getStreamNativeHandle(c10::Stream stream) const { return FromTorchStream(stream).native; }
   bool isStreamCapturing(const c10::Stream& stream) const {
     return mydev::CaptureOf(FromTorchStream(stream)) != nullptr;

@@ -6,6 +6,7 @@
 
 #include <array>
 
+#include "torch_ext/compat.h"
 #include "torch_ext/ops/op_table.h"
 #include "torch_ext/ops/operands.h"
 
@@ -18,7 +19,7 @@ mydev::cuda::GridOptions CheckedOptions(int rank, const at::Tensor& input, const
   if (rank == 2) {
     at::native::check_grid_sampler_2d(input, grid);
   } else {
-    at::native::check_grid_sampler_3d(input, grid, interpolation);
+    compat::CheckGridSampler3d(input, grid, interpolation);
   }
   TORCH_CHECK(interpolation >= 0 && interpolation <= 2 && padding >= 0 && padding <= 2,
               "grid_sampler(): interpolation_mode and padding_mode must be 0, 1 or 2, but got ", interpolation, " and ",

@@ -1,5 +1,4 @@
 // Reflection and replication padding. ATen makes constant and circular padding of fills and copies.
-#include <ATen/native/Padding.h>
 #include <ATen/ops/reflection_pad1d_meta.h>
 #include <ATen/ops/reflection_pad3d_meta.h>
 #include <ATen/ops/replication_pad1d_meta.h>
@@ -8,6 +7,7 @@
 
 #include <array>
 
+#include "torch_ext/compat.h"
 #include "torch_ext/ops/out_forms.h"
 #include "torch_ext/ops/structured.h"
 #include "torch_ext/ops/window.h"
@@ -46,7 +46,7 @@ auto StructuredPad(const WindowType& window) {
 
 // The one forward op that is not structured.
 at::Tensor ReflectionPad2d(const at::Tensor& input, at::IntArrayRef padding) {
-  at::native::padding::check_valid_input<2>(input, padding);
+  compat::CheckPadding2d(input, padding);
   std::array<int64_t, 2> sizes{};
   for (int i = 0; i < 2; ++i) {
     const int64_t dim = input.dim() - 1 - i;
