@@ -55,7 +55,7 @@ def _apply(entry: Patch, module: ModuleType) -> None:
     *path, name = entry.target.partition(":")[2].split(".")
     try:
         owner = functools.reduce(getattr, path, module)
-        existing = inspect.getattr_static(owner, name, None) or getattr(owner, name)
+        existing = inspect.getattr_static(owner, name) if isinstance(owner, type) else getattr(owner, name)
     except AttributeError:
         _disable(entry, "does not exist")
         return

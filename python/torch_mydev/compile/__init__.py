@@ -26,6 +26,7 @@ def backend(
 def register() -> None:
     after_import("torch._dynamo.backends.registry", _name_backend)
     after_import("torch._dynamo.device_interface", lambda _: _install("device_interface"))
+    after_import("torch._dynamo", lambda _: _install("tracing"))
     after_import("torch._inductor.compile_fx", lambda _: _install("inductor"))
 
 

@@ -1,6 +1,17 @@
 """On the host engine, Inductor's own C++ runs on the device's memory. The tensors stay mydev tensors throughout."""
 
+from typing import Any
+
 import torch
+from torch._inductor import config
+from torch._inductor.codegen.cpp import CppScheduling
+
+
+class HostScheduling(CppScheduling):
+    def codegen_node(self, node: Any) -> None:
+        # Inductor takes this setting for the generator of any device that it does not know, and infers dtypes by it.
+        with config.patch(cuda_backend="cpp"):
+            super().codegen_node(node)
 
 
 def prefers_channels_first(convolution: torch.fx.Node) -> bool:

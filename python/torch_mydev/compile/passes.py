@@ -1,12 +1,16 @@
 """Changes to the ATen graph, just before Inductor lowers it."""
 
+import functools
+import hashlib
 from collections.abc import Iterator
+from pathlib import Path
 
 import torch
 from torch._inductor.codegen.common import pointwise_overrides_data
 from torch._inductor.custom_graph_pass import CustomGraphModulePass
 from torch.utils._pytree import tree_leaves
 
+from torch_mydev import device as mydev
 from torch_mydev.compile.cuda.dtypes import TYPE_NAMES
 from torch_mydev.compile.cuda.math_ops import SPECIAL_FUNCTIONS
 from torch_mydev.compile.epilogues import fuse_activations
@@ -27,14 +31,30 @@ class GraphPasses(CustomGraphModulePass):
         if not on_host:
             fuse_activations(module.graph)
         for node in module.graph.nodes:
+            if on_host:
+                # Its streams run work as it is queued, and Inductor's C++ kernels would span them.
+                node.meta["custom"] = {
+                    key: note for key, note in node.meta.get("custom", {}).items() if key != "stream"
+                }
             is_op = isinstance(node.target, torch._ops.OpOverload)
             is_ours = is_op and any(tensor.device.type == "mydev" for tensor in _tensors(node))
             if is_ours and (_is_flat_arg_reduction(node) or not (on_host or _has_cuda_lowering(node))):
                 node.meta["should_fallback"] = True
 
     def uuid(self) -> str:
-        # This goes into the keys of other devices' graphs too. What ours depend on is added in patches.py.
-        return "mydev"
+        """Goes into the keys of Inductor's and AOTAutograd's caches."""
+        if not mydev.is_initialized():
+            return "mydev"
+        workers = torch.get_num_threads() if uses_host_memory() else mydev.get_device_properties().name
+        # Not every release keys by autocast, and a float16 call would get a bfloat16 graph.
+        autocast = torch.is_autocast_enabled("mydev") and torch.get_autocast_dtype("mydev")
+        return repr((mydev.engine(), mydev.current_device(), workers, autocast, _generator_digest()))
+
+
+@functools.cache
+def _generator_digest() -> str:
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def _tensors(node: torch.fx.Node) -> Iterator[torch.Tensor]:

@@ -1,9 +1,13 @@
 """What the Python code that Inductor writes for mydev calls."""
 
+import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch._C._dynamo.guards import assert_size_stride
+from torch._inductor.async_compile import AsyncCompile, get_compile_threads
+from torch._inductor.codecache import CppPythonBindingsCodeCache, LambdaFuture
 
 from torch_mydev._C import GeneratedKernel, empty_strided_mydev
 from torch_mydev.compile.cuda.teams import column_team_size, row_team_size
@@ -13,11 +17,20 @@ __all__ = [
     "GeneratedKernel",
     "Replayed",
     "column_team_size",
+    "compile_host",
     "empty_strided_mydev",
     "launch_host",
     "row_team_size",
     "with_strides",
 ]
+
+
+def compile_host(parameter_types: Sequence[str], source: str) -> Any:
+    """As Inductor compiles for the CPU, but signed integers wrap around as they do in eager ops."""
+    build = functools.partial(CppPythonBindingsCodeCache.load_pybinding_async, extra_flags=("-fwrapv",))
+    if get_compile_threads() <= 1:
+        return build(parameter_types, source)()
+    return LambdaFuture(build(parameter_types, source, submit_fn=AsyncCompile.submit))
 
 
 def launch_host(kernel: Callable[..., None], *arguments: torch.Tensor | int | float) -> None:

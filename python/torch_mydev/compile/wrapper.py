@@ -1,4 +1,4 @@
-"""The Python code around the kernels. It names a device at each allocation and launch, so it needs no device guard."""
+"""The Python code around the kernels. Each allocation and launch names its device, so none needs a device guard."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +17,11 @@ from torch_mydev.device._utils import uses_host_memory
 class _MydevLines(PythonWrapperCodegen):
     def launch(self, kernel: str, arguments: Sequence[str]) -> None:
         self.generate_kernel_call(kernel, arguments, triton=False)
+
+    def define_kernel(self, kernel_name: str, kernel_body: str, *args: Any, **kwargs: Any) -> None:
+        if V.graph.current_device is not None and V.graph.current_device.type == "mydev":
+            kernel_body = kernel_body.replace("async_compile.cpp_pybinding(", "compile_host(", 1)
+        super().define_kernel(kernel_name, kernel_body, *args, **kwargs)
 
     def _generate_kernel_call_helper(
         self, kernel: str, arguments: Any, *, device: torch.device, **options: Any
@@ -89,6 +94,9 @@ class DeviceLines(DeviceOpOverrides):
 
     def synchronize(self) -> str:
         return "torch.mydev.synchronize()"
+
+    def current_stream(self) -> str:
+        return "torch.mydev.current_stream()"
 
     def device_guard(self, device_idx: int) -> str:
         return f"torch.mydev.device({device_idx})"

@@ -11,12 +11,12 @@ from torch_mydev.compile.cuda.program import Program, Value
 
 Operand = Value | bool | int | float
 
-_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "and_": "&", "or_": "|", "xor": "^"}
-_OPERATORS |= {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
+_ARITHMETIC = {"add": "+", "sub": "-", "mul": "*"}
+_OPERATORS = {"and_": "&", "or_": "|", "xor": "^", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _PREDICATES = {"isnan", "isinf", "signbit", "logical_not", "logical_and", "logical_or", "logical_xor"}
 # These keep the common dtype of their operands; every other function works on floating ones.
-_EXACT_FUNCTIONS = {"abs", "neg", "sign", "square", "relu", "minimum", "maximum", "floor", "ceil", "trunc", "round"}
+_EXACT_FUNCTIONS = {"abs", "sign", "relu", "minimum", "maximum", "floor", "ceil", "trunc", "round"}
 _EXACT_FUNCTIONS |= {"pow", "bitwise_not", "bitwise_left_shift", "bitwise_right_shift"}
 _DIVISIONS = {"floordiv", "truncdiv", "fmod", "remainder"}
 _SYNONYMS = {"lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift", "mod": "fmod", "div_rn": "truediv"}
@@ -39,6 +39,8 @@ class MathOps:
 
     def __getattr__(self, name: str) -> Callable[..., Value]:
         name = _SYNONYMS.get(name, name)
+        if name in _ARITHMETIC:
+            return functools.partial(self._compute, f"{{}} {_ARITHMETIC[name]} {{}}")
         if name in _OPERATORS:
             return functools.partial(self._apply, f"{{}} {_OPERATORS[name]} {{}}")
         if name in _COMPARISONS:
@@ -85,14 +87,20 @@ class MathOps:
         a, b = self._unify(a, b)
         return self.program.define(a.dtype, "{} ? {} : {}", self.to_dtype(condition, torch.bool), a, b)
 
+    def neg(self, x: Operand) -> Value:
+        return self._compute("-{}", x)
+
+    def square(self, x: Operand) -> Value:
+        return self._compute("{} * {}", x, x)
+
     def fma(self, a: Operand, b: Operand, c: Operand) -> Value:
         operands = self._unify(a, b, c)
-        return self._apply("::fma({}, {}, {})" if operands[0].dtype.is_floating_point else "{} * {} + {}", *operands)
+        return self._compute("::fma({}, {}, {})" if operands[0].dtype.is_floating_point else "{} * {} + {}", *operands)
 
     def mul_rn(self, a: Operand, b: Operand) -> Value:
         a, b = self._unify(a, b)
         unfused = {torch.float32: "__fmul_rn({}, {})", torch.float64: "__dmul_rn({}, {})"}
-        return self._apply(unfused.get(a.dtype, "{} * {}"), a, b)
+        return self._compute(unfused.get(a.dtype, "{} * {}"), a, b)
 
     def int_truediv(self, a: Operand, b: Operand) -> Value:
         return self._call("truediv", self.to_dtype(a, torch.float64), b)
@@ -135,6 +143,13 @@ class MathOps:
     ) -> Value:
         values = self._unify(*operands, floating=floating)
         return self.program.define(result or values[0].dtype, template, *values)
+
+    def _compute(self, template: str, *operands: Operand) -> Value:
+        """Integers go through an unsigned type, since the compiler assumes that signed ones never wrap around."""
+        values = self._unify(*operands)
+        if not (dtype := values[0].dtype).is_floating_point:
+            template = template.replace("{}", "uint64_t({})" if dtype.itemsize == 8 else "uint32_t({})")
+        return self.program.define(dtype, template, *values)
 
     def _call(self, function: str, *operands: Operand, **options: Any) -> Value:
         return self._apply(f"{function}({', '.join('{}' for _ in operands)})", *operands, **options)
