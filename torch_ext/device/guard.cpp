@@ -78,7 +78,8 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
 
   void record(void** event, const c10::Stream& stream, c10::DeviceIndex, c10::EventFlag flag) const override {
     const mydev::Stream ours = FromTorchStream(stream);
-    if (!*event) *event = new mydev::Event(mydev::GetEngine(), /*timing=*/flag == c10::EventFlag::BACKEND_DEFAULT);
+    const bool timing = (static_cast<unsigned>(flag) & 1U) != 0;  // The bit has no name that all releases know.
+    if (!*event) *event = new mydev::Event(mydev::GetEngine(), timing);
     Check(AsEvent(*event).Record(ours));
   }
   void block(void* event, const c10::Stream& stream) const override {
