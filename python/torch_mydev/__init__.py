@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
+import torch
+
 from torch_mydev import _registration, sim
 
 __all__ = ["cmake_prefix_path", "compare", "distribute", "interop", "patch_libraries", "sim"]
 __version__ = "0.1.0"
 
-cmake_prefix_path = str(Path(__file__).parent / "share" / "cmake")
+# A CMake list, so that find_package(Torch) works too.
+cmake_prefix_path = f"{Path(__file__).parent / 'share' / 'cmake'};{torch.utils.cmake_prefix_path}"
 
 _registration.register()
 
