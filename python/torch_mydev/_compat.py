@@ -31,3 +31,8 @@ def inductor_setting(name: str) -> Any:
     from torch._inductor import config
 
     return functools.reduce(lambda group, part: getattr(group, part, None), name.split("."), config)
+
+
+def has_side_streams(scheduler: Any) -> bool:
+    """Whether Inductor's graph switches streams. PyTorch 2.11 runs all of it on the current one."""
+    return hasattr(scheduler, "_has_multi_stream_nodes") and scheduler._has_multi_stream_nodes()

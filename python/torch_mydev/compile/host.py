@@ -1,10 +1,13 @@
 """On the host engine, Inductor's own C++ runs on the device's memory. The tensors stay mydev tensors throughout."""
 
+import functools
 from typing import Any
 
 import torch
 from torch._inductor import config
 from torch._inductor.codegen.cpp import CppScheduling
+
+from torch_mydev._compat import has_side_streams
 
 
 class HostScheduling(CppScheduling):
@@ -12,6 +15,14 @@ class HostScheduling(CppScheduling):
         # Inductor takes this setting for the generator of any device that it does not know, and infers dtypes by it.
         with config.patch(cuda_backend="cpp"):
             super().codegen_node(node)
+
+    def ready_to_flush(self) -> bool:
+        return self._orders_streams or super().ready_to_flush()
+
+    @functools.cached_property
+    def _orders_streams(self) -> bool:
+        """Inductor gathers loops into one kernel, which it would launch on the wrong side of a wait."""
+        return has_side_streams(self.scheduler) or any(node.get_device() is None for node in self.scheduler.nodes)
 
 
 def prefers_channels_first(convolution: torch.fx.Node) -> bool:

@@ -28,14 +28,8 @@ _OPS_WITHOUT_DEVICE_FUNCTION = {
 class GraphPasses(CustomGraphModulePass):
     def __call__(self, module: torch.fx.GraphModule) -> None:
         on_host = uses_host_memory()
-        if not on_host:
-            fuse_activations(module.graph)
+        (_wrap_narrow_abs if on_host else fuse_activations)(module.graph)
         for node in module.graph.nodes:
-            if on_host:
-                # Its streams run work as it is queued, and Inductor's C++ kernels would span them.
-                node.meta["custom"] = {
-                    key: note for key, note in node.meta.get("custom", {}).items() if key != "stream"
-                }
             is_op = isinstance(node.target, torch._ops.OpOverload)
             is_ours = is_op and any(tensor.device.type == "mydev" for tensor in _tensors(node))
             if is_ours and (_is_flat_arg_reduction(node) or not (on_host or _has_cuda_lowering(node))):
@@ -60,6 +54,16 @@ def _generator_digest() -> str:
 def _tensors(node: torch.fx.Node) -> Iterator[torch.Tensor]:
     values = tree_leaves([item.meta.get("val") for item in (node, *node.all_input_nodes)])
     return (value for value in values if isinstance(value, torch.Tensor))
+
+
+def _wrap_narrow_abs(graph: torch.fx.Graph) -> None:
+    """std::abs would widen the result to an int, in which the lowest value does not wrap around."""
+    for node in graph.find_nodes(op="call_function", target=aten.abs.default):
+        if node.meta["val"].is_mydev and node.meta["val"].dtype in (torch.int8, torch.int16):
+            with graph.inserting_before(node):
+                negated = graph.call_function(aten.neg.default, node.args)
+            negated.meta = dict(node.meta)
+            node.target, node.args = aten.maximum.default, (*node.args, negated)
 
 
 def _is_flat_arg_reduction(node: torch.fx.Node) -> bool:

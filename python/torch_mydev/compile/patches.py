@@ -8,7 +8,7 @@ from torch._inductor import config, ir
 from torch._inductor.virtualized import V
 from torch._prims_common import is_integer_dtype, suggest_memory_format
 
-from torch_mydev._compat import inductor_setting
+from torch_mydev._compat import has_side_streams, inductor_setting
 from torch_mydev.compile.host import prefers_channels_first
 from torch_mydev.device._utils import uses_host_memory
 from torch_mydev.patches import Function, patch
@@ -48,9 +48,7 @@ def _restride_instead_of_asserting(original: Function, self: Any, wrapper: Any) 
 @patch("torch._inductor.scheduler:device_need_guard", feature="side streams in compiled code")
 def _declare_side_streams(original: Function, device: str) -> bool:
     """Inductor looks its streams up where it enters a device guard."""
-    if device != "mydev":
-        return original(device)
-    return any(node.meta.get("custom", {}).get("stream") is not None for node in V.graph.module.graph.nodes)
+    return has_side_streams(V.graph.scheduler) if device == "mydev" else original(device)
 
 
 @patch("torch._inductor.index_propagation:IndexPropagation.propagate_sympy", feature="wrapping compiled aranges around")
