@@ -35,8 +35,8 @@ class _View(NamedTuple):
     """A result, as a view of the recording's own tensor or of the argument at a position."""
 
     base: torch.Tensor | int
-    sizes: Sequence[int]
-    strides: Sequence[int]
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
     offset: int
 
 
@@ -54,7 +54,7 @@ class _Recording:
     def _capture(self, call: Call, arguments: list[Any], device: int) -> Sequence[Any]:
         fixed = list(arguments)
         for i, copy in self._copies.items():
-            fixed[i] = _reinterpret_tensor(copy, arguments[i].shape, arguments[i].stride(), 0)
+            fixed[i] = _reinterpret_tensor(copy, tuple(arguments[i].shape), arguments[i].stride(), 0)
         with StreamContext(current_stream(device)), graph(self._graph):
             return call(fixed)
 
@@ -63,10 +63,9 @@ class _Recording:
         if not isinstance(result, torch.Tensor):
             return result
         if (owner := owners.get((_storage_id(result), result.dtype))) is None:
-            return _View(result, result.shape, result.stride(), 0)
-        return _View(
-            owner, result.shape, result.stride(), int(result.storage_offset() - arguments[owner].storage_offset())
-        )
+            return _View(result, tuple(result.shape), result.stride(), 0)
+        offset = int(result.storage_offset() - arguments[owner].storage_offset())
+        return _View(owner, tuple(result.shape), result.stride(), offset)
 
     def is_idle(self) -> bool:
         return all(torch._C._storage_Use_Count(storage) <= count for storage, count in self._idle_counts.items())
