@@ -100,11 +100,11 @@ def test_fully_masked_rows_give_zeros_and_finite_gradients(device):
     assert all(gradient.cpu().isfinite().all() for gradient in gradients)
 
 
-def test_a_mask_of_the_lowest_float_is_still_finite(device):
-    inputs, mask = heads(1, 1, (4, 6), 8), torch.full((4, 6), torch.finfo(torch.float32).min)
+@pytest.mark.parametrize("keys", [6, 800])
+def test_a_row_masked_by_the_lowest_float_attends_evenly_in_both_passes(device, keys):
+    mask = torch.full((4, keys), torch.finfo(torch.float32).min)
     mask[1:, :3] = 0
-    actual = fused(*(tensor.to(device) for tensor in [*inputs, mask]))
-    torch.testing.assert_close(actual.cpu(), F.scaled_dot_product_attention(*inputs, mask))
+    assert_matches_math(device, heads(1, 1, (4, keys), 8), mask)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)

@@ -61,14 +61,14 @@ __global__ void __launch_bounds__(kAttentionThreads)
   head.template copy<kTileKeys>(keys, params.key, kKeys, key_begin);
   commit_copies();
   RunningSoftmax softmax;
-  WarpSums<kWidth> out = {};
+  float out[kWidth / 8][4] = {};
   // The values arrive while the keys are used, and the next keys while the values are.
 #pragma unroll 1
   for (int key = key_begin; key < key_end; key += kTileKeys) {
     await_copies<0>();
     head.template copy<kTileKeys>(values, params.value, kKeys, key);
     commit_copies();
-    WarpSums<kTileKeys> scores = {};
+    float scores[kTileKeys / 8][4] = {};
     if (key < warp_key_end) Products::dot_rows(scores, queries, warp_first_row(), keys);
     await_copies<0>();
     if (key + kTileKeys < key_end) head.template copy<kTileKeys>(keys, params.key, kKeys, key + kTileKeys);
@@ -92,9 +92,12 @@ __global__ void __launch_bounds__(kAttentionThreads)
     const int row = first_row + lane_row(2 * i);
     factor[i] = total == 0 ? 0 : params.keep_scale / total;
     partial[i] = (int64_t{head_index} * params.rows + row) * splits.count + split;
-    float* target = splits.count > 1 ? splits.log_sum_exps + partial[i]
-                                     : head.template row_of<float>(params.log_sum_exp, kRows, row);
-    if (row < params.rows && threadIdx.x % 4 == 0) *target = softmax.maximum[i] + ::logf(total);
+    if (row >= params.rows || threadIdx.x % 4 != 0) continue;
+    if (splits.count > 1) {
+      splits.softmaxes[partial[i]] = {softmax.maximum[i], total};
+    } else {
+      *head.template row_of<float>(params.log_sum_exp, kRows, row) = softmax.maximum[i] + ::logf(total);
+    }
   }
   for_each_sum(out, [&](float& sum, int, int e) { sum *= factor[e / 2]; });
   if (splits.count == 1) return head.write(params.out, kRows, first_row, 0, out, queries);
@@ -111,12 +114,14 @@ template <class T>
 __global__ void attention_merge(const __grid_constant__ AttentionParams params, const AttentionSplits splits) {
   const int64_t first = int64_t{blockIdx.x} * splits.count;
   float maximum = lowest<float>();
-  for (int split = 0; split < splits.count; ++split) maximum = ::fmaxf(maximum, splits.log_sum_exps[first + split]);
+  for (int split = 0; split < splits.count; ++split)
+    maximum = ::fmaxf(maximum, splits.softmaxes[first + split].maximum);
   float total = 0;
   float sum = 0;
 #pragma unroll 4
   for (int split = 0; split < splits.count; ++split) {
-    const float weight = exp_relative(splits.log_sum_exps[first + split], finite_reference(maximum));
+    const SplitSoftmax part = splits.softmaxes[first + split];
+    const float weight = part.total * exp_relative(part.maximum, finite_reference(maximum));
     total += weight;
     sum += weight * splits.outs[(first + split) * blockDim.x + threadIdx.x];
   }

@@ -6,6 +6,10 @@
 
 namespace mydev::device {
 
+// From this size on, a float's log-sum-exp has lost so much of the sum that the weights are normalised again. A row
+// that is masked with a large negative number throughout is the usual case.
+constexpr float kCoarseLogSumExp = 1024;
+
 // Of one row, by the four lanes that share it. A row past the end gets weights of zero.
 template <class T, int kWidth>
 MYDEV_INLINE RowSummary summarize(const AttentionHead<T, kWidth>& head, const AttentionParams& params,
@@ -22,7 +26,7 @@ MYDEV_INLINE RowSummary summarize(const AttentionHead<T, kWidth>& head, const At
     for (int i = 0; i < kVector; ++i) delta += cast<float>(out[i]) * cast<float>(gradient[i]);
   }
   const float log_sum_exp = exists ? *head.template row_of<float>(params.log_sum_exp, kRows, row) : highest<float>();
-  return {finite_reference(log_sum_exp), quad_sum(delta)};
+  return {finite_reference(log_sum_exp), 0, quad_sum(delta)};
 }
 
 // Queries and keys give the scores; the output's gradient and the values give the weights' gradient. The pass that owns
@@ -66,16 +70,14 @@ __global__ void __launch_bounds__(kAttentionThreads)
   RowSummary* summaries =
       gradients.summaries + int64_t{head_index} * ((params.rows + kOwnRows - 1) / kOwnRows * kOwnRows);
   RowSummary own_summaries[2];
+  float totals[2] = {};
   if constexpr (kOwnsRows) {
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      own_summaries[i] = summarize(head, params, gradients.out, first + lane_row(2 * i));
-      if (first_column == 0 && threadIdx.x % 4 == 0) summaries[first + lane_row(2 * i)] = own_summaries[i];
-    }
+    for (int i = 0; i < 2; ++i) own_summaries[i] = summarize(head, params, gradients.out, first + lane_row(2 * i));
   }
 
-  WarpSums<kColumns> gradient = {};
-  WarpSums<kColumns> value_gradient = {};
+  float gradient[kColumns / 8][4] = {};
+  float value_gradient[kColumns / 8][4] = {};
 #pragma unroll 1
   for (int position = begin, stage = 0; position < end; position += kStreamed, stage ^= 1) {
     await_copies<0>();
@@ -87,15 +89,16 @@ __global__ void __launch_bounds__(kAttentionThreads)
     const uint32_t kept = params.drop_below == 0 ? ~0u
                                                  : head.template kept_weights<kOwn, kStreamed / 8>(
                                                        *params.seed, *params.offset, first_row, first_key);
-    WarpSums<kStreamed> weights = {};
-    WarpSums<kStreamed> score_gradients = {};
+    float weights[kStreamed / 8][4] = {};
+    float score_gradients[kStreamed / 8][4] = {};
     Products::dot_rows(weights, own[0], warp_first_row(), streamed(stage, 0));
     head.template finish_scores<kOwn>(weights, first_row, first_key);
     Products::dot_rows(score_gradients, own[1], warp_first_row(), streamed(stage, 1));
     for_each_sum(weights, [&](float& weight, int j, int e) {
       const RowSummary row = kOwnsRows ? own_summaries[e / 2] : summaries[position + lane_column(j, e)];
       const float keep = kept >> (4 * j + e) & 1 ? params.keep_scale : 0;
-      weight = exp_relative(weight, row.log_sum_exp);
+      weight = exp_relative(weight, row.log_sum_exp, row.log2_excess);
+      if constexpr (kOwnsRows) totals[e / 2] += weight;
       score_gradients[j][e] = weight * (keep * score_gradients[j][e] - row.delta);
       weight *= keep;
     });
@@ -104,7 +107,19 @@ __global__ void __launch_bounds__(kAttentionThreads)
   }
   await_copies<0>();
 
-  for_each_sum(gradient, [&](float& sum, int, int) { sum *= params.scale; });
+  float factors[2] = {params.scale, params.scale};
+  if constexpr (kOwnsRows) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const float total = quad_sum(totals[i]);
+      if (::fabsf(own_summaries[i].log_sum_exp) >= kCoarseLogSumExp && total > 0) {
+        own_summaries[i].log2_excess = ::log2f(total);
+        factors[i] /= total;
+      }
+      if (first_column == 0 && threadIdx.x % 4 == 0) summaries[first + lane_row(2 * i)] = own_summaries[i];
+    }
+  }
+  for_each_sum(gradient, [&](float& sum, int, int e) { sum *= factors[e / 2]; });
   head.write(kOwnsRows ? gradients.query : gradients.key, kOwn, first, first_column, gradient, own[0]);
   if constexpr (!kOwnsRows) head.write(gradients.value, kKeys, first, first_column, value_gradient, own[1]);
 }

@@ -19,10 +19,10 @@ MYDEV_INLINE float quad_max(float value) {
   return ::fmaxf(value, __shfl_xor_sync(~0u, value, 2));
 }
 
-// exp(score - reference). The difference comes first: scaling a mask of -FLT_MAX would overflow.
-MYDEV_INLINE float exp_relative(float score, float reference) {
+// exp(score - reference) / 2^shift. The difference comes first: scaling a mask of -FLT_MAX would overflow.
+MYDEV_INLINE float exp_relative(float score, float reference, float shift = 0) {
   float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"((score - reference) * 1.4426950408889634f));
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(::fmaf(score - reference, 1.4426950408889634f, -shift)));
   return result;
 }
 
@@ -113,7 +113,8 @@ class AttentionHead {
   MYDEV_INLINE void finish_scores(float (&scores)[kTiles][4], int first_row, int first_key) const {
     const auto row = [&](int j, int e) { return first_row + (kOwn == kRows ? lane_row(e) : lane_column(j, e)); };
     const auto key = [&](int j, int e) { return first_key + (kOwn == kKeys ? lane_row(e) : lane_column(j, e)); };
-    for_each_sum(scores, [&](float& score, int, int) { score *= params_.scale; });
+    // Never fused with what follows, so that every pass rounds a score in the same way.
+    for_each_sum(scores, [&](float& score, int, int) { score = __fmul_rn(score, params_.scale); });
     if (params_.bias.data != nullptr) {
       for_each_sum(scores, [&](float& score, int j, int e) {
         const T* bias = row_of(params_.bias, kRows, ::min(row(j, e), params_.rows - 1));

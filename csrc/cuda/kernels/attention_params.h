@@ -55,18 +55,25 @@ struct AttentionParams {
   uint64_t* offset;
 };
 
+// Kept apart, since maximum + log(total) loses the total beside a mask of -FLT_MAX.
+struct alignas(8) SplitSoftmax {
+  float maximum;
+  float total;
+};
+
 // With more than one split, each writes [batch and key head][row][split] results for attention_merge.
 struct AttentionSplits {
   int32_t count;
   int32_t keys_per_split;
   float* outs;
-  float* log_sum_exps;
+  SplitSoftmax* softmaxes;
 };
 
 // What the backward pass needs of each row.
-struct alignas(8) RowSummary {
+struct alignas(16) RowSummary {
   float log_sum_exp;
-  float delta;  // The dot product of the output and its gradient.
+  float log2_excess;  // Of the sum of exp(score - log_sum_exp), which should be 1.
+  float delta;        // The dot product of the output and its gradient.
 };
 
 struct AttentionGradients {

@@ -6,10 +6,8 @@
 
 namespace mydev::device {
 
-// Of 16 rows by kColumns. Element [j][e] is in row lane_row(e).
-template <int kColumns>
-using WarpSums = float[kColumns / 8][4];
-
+// A warp's sums of 16 rows are a float[columns / 8][4], with element [j][e] in row lane_row(e). The type has no alias:
+// NVRTC before 12.9 crashes on an alias template of an array whose size is a dependent local constant.
 MYDEV_INLINE int lane_row(int e) { return threadIdx.x % 32 / 4 + 8 * (e / 2); }
 MYDEV_INLINE int lane_column(int j, int e) { return 8 * j + threadIdx.x % 4 * 2 + e % 2; }
 

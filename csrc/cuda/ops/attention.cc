@@ -109,9 +109,9 @@ absl::Status Attention(const AttentionProblem& problem, const device::PhiloxStat
 
   const int64_t rows = launcher.heads * params.rows;
   MYDEV_ASSIGN_OR_RETURN(const Tensor partials,
-                         Empty({rows * splits.count * (launcher.width + 1)}, DType::kFloat32, stream));
+                         Empty({rows * splits.count * (launcher.width + 2)}, DType::kFloat32, stream));
   splits.outs = static_cast<float*>(partials.data());
-  splits.log_sum_exps = splits.outs + rows * splits.count * launcher.width;
+  splits.softmaxes = reinterpret_cast<device::SplitSoftmax*>(splits.outs + rows * splits.count * launcher.width);
   MYDEV_RETURN_IF_ERROR(kernel.Launch(stream, launcher.Shape(blocks * splits.count), params, splits, random));
   MYDEV_ASSIGN_OR_RETURN(const Kernel merge, GetKernel("attention.cuh", "attention_merge", launcher.dtype));
   return merge.Launch(stream, {{rows}, {launcher.width}}, params, splits);
