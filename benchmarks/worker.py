@@ -41,8 +41,6 @@ class Worker:
             importlib.import_module("torch_mydev")
         self.module = getattr(torch, side.device)
         self.on_gpu = side.device == "cuda" or (side.device == "mydev" and self.module.engine() != "host")
-        if self.on_gpu:
-            torch.backends.cudnn.allow_tf32 = False
         torch.manual_seed(0)
         source = WORKLOADS[workload].exportable
         if side.onnx and source:
@@ -52,7 +50,12 @@ class Worker:
 
     def warm_up(self) -> Any:
         """Returns one call's output. Peak memory counts from here, so loading and compiling are left out."""
+        # Outputs are compared in full float32. Times are with PyTorch's defaults, under which cuDNN rounds to tf32.
+        torch.backends.cudnn.allow_tf32 = False
         output = [self.step().cpu().numpy() for _ in range(WARM_UP_CALLS)][COMPARED_CALL - 1]
+        torch.backends.cudnn.allow_tf32 = True
+        for _ in range(WARM_UP_CALLS if self.on_gpu else 0):
+            self.step()
         gc.collect()
         if self.on_gpu:
             self.module.reset_peak_memory_stats()

@@ -116,3 +116,13 @@ def test_the_result_has_the_cpus_memory_format(convolve, input_format, weight_fo
 def test_bad_convolutions_are_refused(device, call, message):
     with pytest.raises(RuntimeError, match=message):
         call(noise(1, 2, 4, 4).to(device), noise(2, 2, 3, 3).to(device))
+
+
+@pytest.mark.parametrize(("precision", "cudnn"), [("highest", True), ("high", True), ("high", False)])
+def test_tf32_needs_asking_for_and_cudnns_switch_can_refuse_it(device, monkeypatch, precision, cudnn):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", cudnn)
+    image, weight = torch.full((1, 8, 6, 6), 1 + 2**-15, device=device), torch.ones(8, 8, 2, 2, device=device)
+    with matmul_precision(precision):
+        out = F.conv2d(image, weight)
+    rounds = precision == "high" and cudnn and torch.mydev.get_device_capability() >= (8, 0)
+    assert out.cpu().unique().tolist() == [32 if rounds else 32 + 2**-10]

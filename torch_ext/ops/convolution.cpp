@@ -15,7 +15,9 @@ using at::Tensor;
 
 mydev::cuda::ConvolutionOptions OptionsOf(IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation,
                                           int64_t groups) {
-  return {stride, padding, dilation, groups, AllowsTf32()};
+  // cuDNN's switch is on without anyone asking, so it can only refuse what another switch has asked for.
+  const bool tf32 = (AllowsTf32() || AllowsTf32(at::Float32Op::ALL)) && AllowsTf32(at::Float32Op::CONV);
+  return {stride, padding, dilation, groups, tf32};
 }
 
 // As on the CPU: channels-last if either operand is.

@@ -4,10 +4,9 @@
 
 namespace torch_mydev {
 
-// Follows torch.set_float32_matmul_precision, for convolutions too: precision is never lowered unless the user asks.
-inline bool AllowsTf32() {
-  return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
-         at::Float32Precision::TF32;
+// PyTorch's switch for an op on CUDA. That of matrix products is off until the user asks.
+inline bool AllowsTf32(at::Float32Op op = at::Float32Op::MATMUL) {
+  return at::globalContext().float32Precision(at::Float32Backend::CUDA, op) == at::Float32Precision::TF32;
 }
 
 }  // namespace torch_mydev

@@ -32,15 +32,18 @@ struct DirectPixel {
 
 MYDEV_INLINE int64_t tap_stride(const WindowAxis& axis) { return axis.dilation * axis.input_stride; }
 
-// One thread an output. `bias` may be null.
+// The filter of an output channel.
 template <class T>
-__global__ void __launch_bounds__(kDirectThreads)
-    convolve_direct(const __grid_constant__ DirectParams params, const T* bias, int64_t bias_stride) {
-  int index = blockIdx.x * kDirectThreads + threadIdx.x;
-  if (index >= params.pixels.divisor * params.output_channels.divisor) return;
-  const int inner = params.channels_last ? 0 : params.pixels_per_sample.split(index);
-  const int channel = params.output_channels.split(index);
-  const DirectPixel pixel(params, params.channels_last ? index : index * params.pixels_per_sample.divisor + inner);
+MYDEV_INLINE const T* filter_of(const DirectParams& params, int channel) {
+  const int member = params.outputs_per_group.split(channel);
+  return static_cast<const T*>(params.filter.data) + channel * params.filter.group_stride +
+         member * params.filter.outer_stride;
+}
+
+// Writes one output. Taps outside the input are skipped, not multiplied by zero. `bias` may be null.
+template <class T>
+MYDEV_INLINE void convolve_pixel(const DirectParams& params, const DirectPixel& pixel, int channel, const T* bias,
+                                 int64_t bias_stride) {
   int group = channel;
   const int member = params.outputs_per_group.split(group);
 
@@ -48,7 +51,7 @@ __global__ void __launch_bounds__(kDirectThreads)
   const DirectTensor& filter = params.filter;
   const DirectTensor& output = params.output;
   const T* window = static_cast<const T*>(input.data) + pixel.input_offset + group * input.group_stride;
-  const T* weights = static_cast<const T*>(filter.data) + group * filter.group_stride + member * filter.outer_stride;
+  const T* weights = filter_of<T>(params, channel);
   Accumulator<T> sum = bias != nullptr ? cast<Accumulator<T>>(bias[channel * bias_stride]) : Accumulator<T>{};
 #pragma unroll 1
   for (int c = 0; c < params.inputs_per_group.divisor; ++c) {
@@ -72,6 +75,47 @@ __global__ void __launch_bounds__(kDirectThreads)
   }
   static_cast<T*>(output.data)[pixel.output_offset + group * output.group_stride + member * output.channel_stride] =
       cast<T>(sum);
+}
+
+// One thread an output.
+template <class T>
+__global__ void __launch_bounds__(kDirectThreads)
+    convolve_direct(const __grid_constant__ DirectParams params, const T* bias, int64_t bias_stride) {
+  int index = blockIdx.x * kDirectThreads + threadIdx.x;
+  if (index >= params.pixels.divisor * params.output_channels.divisor) return;
+  const int inner = params.channels_last ? 0 : params.pixels_per_sample.split(index);
+  const int channel = params.output_channels.split(index);
+  const DirectPixel pixel(params, params.channels_last ? index : index * params.pixels_per_sample.divisor + inner);
+  convolve_pixel(params, pixel, channel, bias, bias_stride);
+}
+
+// A GEMM puts zeros where a window leaves the input, and a weight that is not finite makes NaN of them. A block reads
+// the filter of one output channel, and only if it holds such a weight computes the channel's border again.
+template <class T>
+__global__ void __launch_bounds__(kDirectThreads)
+    convolve_border(const __grid_constant__ DirectParams params, int entries, const T* bias, int64_t bias_stride) {
+  using Sum = Accumulator<T>;
+  const T* weights = filter_of<T>(params, blockIdx.x);
+  Sum probe{};
+#pragma unroll 2
+  for (int entry = threadIdx.x; entry < entries; entry += kDirectThreads) {
+    int rest = entry;
+    int64_t offset = 0;
+#pragma unroll
+    for (int i = 0; i < 3; ++i) offset += params.axes[i].taps.split(rest) * params.filter.strides[i];
+    probe += cast<Sum>(weights[offset + rest * params.filter.channel_stride]) * Sum{};
+  }
+  if (__syncthreads_and(probe == Sum{})) return;
+#pragma unroll 1
+  for (int index = threadIdx.x; index < params.pixels.divisor; index += kDirectThreads) {
+    const DirectPixel pixel(params, index);
+    bool inside = true;
+#pragma unroll
+    for (int i = 0; i < 3; ++i) {
+      inside &= pixel.is_inside(params, i, 0) && pixel.is_inside(params, i, params.axes[i].taps.divisor - 1);
+    }
+    if (!inside) convolve_pixel(params, pixel, blockIdx.x, bias, bias_stride);
+  }
 }
 
 // The filter's gradient; `params.output` is the output's. A block sums one entry of a few filters over the pixels of

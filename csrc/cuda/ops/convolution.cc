@@ -76,7 +76,11 @@ Tensor Every(const Tensor& tensor, int dim, int64_t first, int64_t step) {
 // convolution of stride 1 over the output's gradient, so no product with an inserted zero is ever computed.
 // From `axis` on, `problem` still has the steps of the forward convolution.
 absl::Status ConvolvePhases(const Problem& problem, int axis, const std::optional<Tensor>& bias, Stream stream) {
-  if (axis == 3) return Convolve(problem, bias, stream);
+  if (axis == 3) {
+    MYDEV_RETURN_IF_ERROR(Convolve(problem, bias, stream));
+    const bool empty = problem.output.numel() == 0 || problem.filter.numel() == 0 || problem.input.numel() == 0;
+    return empty || HasTinyGroups(problem) ? absl::OkStatus() : RepairBorder(problem, bias, stream);
+  }
   const int dim = Problem::kSpatial + axis;
   const auto [stride, dilation, padding] = problem.steps[axis];
   const int64_t common = std::gcd(stride, dilation);

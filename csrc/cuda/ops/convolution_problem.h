@@ -58,6 +58,9 @@ absl::Status FilterGradientByGemm(ConvolutionProblem problem, Stream stream);
 absl::Status ConvolveDirectly(const ConvolutionProblem& problem, const std::optional<Tensor>& bias, Stream stream);
 absl::Status FilterGradientDirectly(const ConvolutionProblem& problem, Stream stream);
 
+// After ConvolveByGemm, where what lies outside the input is absent and not zero. That matters to infinite weights.
+absl::Status RepairBorder(const ConvolutionProblem& problem, const std::optional<Tensor>& bias, Stream stream);
+
 // The input with channels that are contiguous and come in whole, aligned vectors: itself, or a copy padded with zeros.
 absl::StatusOr<Tensor> WithChannelVectors(const Tensor& input, Stream stream);
 
