@@ -74,10 +74,14 @@ absl::StatusOr<Settings> ReadSettings() {
   MYDEV_ASSIGN_OR_RETURN(
       settings.fallback,
       ReadChoice<FallbackPolicy>("MYDEV_FALLBACK", {{"warn", kWarn}, {"error", kError}, {"silent", kSilent}}));
-  MYDEV_ASSIGN_OR_RETURN(
-      settings.sim_strict,
-      ReadChoice<bool>("MYDEV_SIM_STRICT",
-                       {{"0", false}, {"1", true}, {"false", false}, {"true", true}, {"off", false}, {"on", true}}));
+  MYDEV_ASSIGN_OR_RETURN(settings.sim_strict, ReadChoice<bool>("MYDEV_SIM_STRICT", {{"0", false},
+                                                                                    {"1", true},
+                                                                                    {"false", false},
+                                                                                    {"true", true},
+                                                                                    {"off", false},
+                                                                                    {"on", true},
+                                                                                    {"no", false},
+                                                                                    {"yes", true}}));
 
   if (const std::string count = ReadText("MYDEV_DEVICE_COUNT"); !count.empty()) {
     MYDEV_REQUIRE(absl::SimpleAtoi(count, &settings.device_count) && settings.device_count >= 1 &&

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <cctype>
 #include <cstdlib>
 #include <mutex>
 
@@ -51,27 +52,56 @@ CUresult Locked(const std::function<void()>& body, bool needs_init) {
   }
 }
 
-int ReadSetting(const char* name, int fallback, int lowest, int highest) {
+// In lower case, without the blanks around it.
+std::string ReadSettingText(const char* name) {
   const char* const given = std::getenv(name);
-  const std::string_view text = given == nullptr ? "" : given;
+  std::string text = given == nullptr ? "" : given;
+  constexpr char kBlanks[] = " \t\n\v\f\r";
+  text.erase(text.find_last_not_of(kBlanks) + 1).erase(0, text.find_first_not_of(kBlanks));
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
+}
+
+int ParseSetting(const char* name, std::string_view text, int fallback, int lowest, int highest) {
   if (text.empty()) return fallback;
   int value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || end != text.data() + text.size() || value < lowest || value > highest) {
-    Fail(CUDA_ERROR_INVALID_VALUE, name, " is '", text, "'; set it to a number from ", lowest, " to ", highest);
+    Fail(CUDA_ERROR_INVALID_VALUE, name, " is '", ReadSettingText(name), "'; set it to a number from ", lowest, " to ",
+         highest);
   }
   return value;
+}
+
+int ReadDeviceCount() {
+  return ParseSetting("MYDEV_DEVICE_COUNT", ReadSettingText("MYDEV_DEVICE_COUNT"), 1, 1, kMaxDevices);
+}
+
+// 86, or as NVIDIA's and PyTorch's tools write it: 8.6, sm_86, sm86 or compute_86.
+int ReadArchitecture() {
+  std::string text = ReadSettingText("MYDEV_SIM_ARCH");
+  for (const std::string_view prefix : {"sm_", "sm", "compute_"}) {
+    if (text.starts_with(prefix) && text != prefix) text.erase(0, prefix.size());
+  }
+  if (text.size() > 2 && text[text.size() - 2] == '.') text.erase(text.size() - 2, 1);
+  return ParseSetting("MYDEV_SIM_ARCH", text, 80, 75, 129);
+}
+
+bool ReadStrict() {
+  const std::string text = ReadSettingText("MYDEV_SIM_STRICT");
+  if (text == "true" || text == "on" || text == "yes") return true;
+  if (text == "false" || text == "off" || text == "no") return false;
+  return ParseSetting("MYDEV_SIM_STRICT", text, 0, 0, 1) == 1;
 }
 
 void Initialize() {
   Driver& driver = TheDriver();
   if (!driver.contexts.empty()) return;
-  driver.architecture = ReadSetting("MYDEV_SIM_ARCH", 80, 75, 129);
-  const int count =
-      configured_device_count ? *configured_device_count : ReadSetting("MYDEV_DEVICE_COUNT", 1, 1, kMaxDevices);
+  driver.architecture = ReadArchitecture();
+  const int count = configured_device_count ? *configured_device_count : ReadDeviceCount();
   if (count < 1 || count > kMaxDevices)
     Fail(CUDA_ERROR_INVALID_VALUE, "the device count is ", count, "; it must be from 1 to ", kMaxDevices);
-  if (!configured_device_count) driver.strict = ReadSetting("MYDEV_SIM_STRICT", 0, 0, 1) == 1;
+  if (!configured_device_count) driver.strict = ReadStrict();
   driver.contexts.resize(count);
   for (int device = 0; device < count; ++device) {
     Context& context = driver.contexts[device];
