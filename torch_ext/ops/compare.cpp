@@ -65,6 +65,7 @@ void IsIn(const Prepared& prepared, const at::Tensor& elements, const at::Tensor
 void IsNumberIn(const Prepared& prepared, const at::Scalar& element, const at::Tensor& values, bool assume_unique,
                 bool invert) {
   const at::Tensor number = at::scalar_tensor(element, at::TensorOptions(at::result_type(element, values)));
+  prepared.output().resize_({});  // meta() leaves it empty.
   IsIn(prepared, number, values, assume_unique, invert);
 }
 

@@ -91,10 +91,20 @@ std::array<int64_t, 3> MaxPool3dSizes(const at::Tensor& input, at::IntArrayRef k
   return sizes;
 }
 
+// This op alone keeps the channels last without a batch too.
+at::Tensor NewVolumes(const at::Tensor& input, at::IntArrayRef sizes) {
+  if (input.dim() == 4 && !input.is_contiguous() &&
+      input.unsqueeze(0).is_contiguous(at::MemoryFormat::ChannelsLast3d)) {
+    const int64_t channels = input.size(0);
+    return NewTensor({channels, sizes[0], sizes[1], sizes[2]},
+                     {1, sizes[1] * sizes[2] * channels, sizes[2] * channels, channels}, input.scalar_type());
+  }
+  return NewWithAxes(input, sizes, FormatOf(input, 3));
+}
+
 std::tuple<at::Tensor, at::Tensor> MaxPool3d(const at::Tensor& input, at::IntArrayRef kernel, at::IntArrayRef stride,
                                              at::IntArrayRef padding, at::IntArrayRef dilation, bool ceil_mode) {
-  const at::Tensor out =
-      NewWithAxes(input, MaxPool3dSizes(input, kernel, stride, padding, dilation, ceil_mode), FormatOf(input, 3));
+  const at::Tensor out = NewVolumes(input, MaxPool3dSizes(input, kernel, stride, padding, dilation, ceil_mode));
   const at::Tensor indices = NewTensor(out.sizes(), out.strides(), at::kLong);
   Pool(out, indices, input, kSlidingWindow, Sliding(AxesOf(input, out, 3), kernel, stride, padding, dilation));
   return {out, indices};
@@ -113,6 +123,7 @@ at::Tensor MaxPool3dBackward(const at::Tensor& grad, const at::Tensor& input, at
 
 template <int kRank>
 void AdaptiveMaxPool(const Prepared& prepared, const at::Tensor& input, at::IntArrayRef /*output_size*/) {
+  RequireDType(input.scalar_type(), kFloats);
   Pool(prepared.output(0), prepared.output(1), input, kAdaptiveWindow, AxesOf(input, prepared.output(0), kRank));
 }
 

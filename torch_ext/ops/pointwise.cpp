@@ -1,5 +1,8 @@
 #include "torch_ext/ops/pointwise.h"
 
+#include "csrc/cuda/ops/copy.h"
+#include "csrc/runtime/memory.h"
+
 namespace torch_mydev {
 
 using mydev::cuda::Operand;
@@ -7,6 +10,15 @@ using mydev::cuda::Operand;
 namespace {
 
 using Operands = c10::SmallVector<Operand, 4>;
+
+// A narrow float is computed in float32, but an `out` of another dtype must get the result that the op itself rounds
+// to.
+at::ScalarType ResultTypeFor(at::ScalarType out, at::ScalarType operands) {
+  if (out == operands || !kInexact.contains(out)) return out;
+  const at::ScalarType real = c10::toRealValueType(operands);
+  if (real == at::kHalf) return c10::isComplexType(out) ? at::kComplexHalf : at::kHalf;
+  return real == at::kBFloat16 ? real : out;
+}
 
 // Operands are large, so they are made where they stay.
 void MapOver(const Pointwise& op, const at::TensorIteratorBase& iterator,
@@ -23,7 +35,14 @@ void MapOver(const Pointwise& op, const at::TensorIteratorBase& iterator,
   }
   add_extra(operands);
   for (int i = 1; i < iterator.noutputs(); ++i) operands.push_back(Operand::Result(Out(iterator.output(i))));
-  Check(mydev::cuda::Map(op.function, DTypeOf(type), Out(iterator.output()), operands, OpStream()));
+  const at::Tensor& out = iterator.output();
+  const at::ScalarType rounded = ResultTypeFor(out.scalar_type(), type);
+  if (rounded == out.scalar_type()) {
+    return Check(mydev::cuda::Map(op.function, DTypeOf(type), Out(out), operands, OpStream()));
+  }
+  const mydev::Tensor result = Check(mydev::Empty(bridge::ToDimSpan(out.sizes()), DTypeOf(rounded), OpStream()));
+  Check(mydev::cuda::Map(op.function, DTypeOf(type), result, operands, OpStream()));
+  Check(mydev::cuda::Copy(Out(out), result, OpStream()));
 }
 
 }  // namespace

@@ -19,9 +19,10 @@ mydev::cuda::AxisList AxesOf(const at::Tensor& input, const at::Tensor& output, 
   const int64_t leading = input.dim() - rank;
   if (leading < 0 || output.dim() != input.dim() ||
       input.sizes().slice(0, leading) != output.sizes().slice(0, leading)) {
-    Throw(MYDEV_ERROR(kInvalidArgument,
-                      "expected the input and the output, or their gradients, to differ only in their last ", rank,
-                      " sizes, but got ", c10::str(input.sizes(), " and ", output.sizes()), "."));
+    Throw(MYDEV_ERROR(
+        kInvalidArgument,
+        "Expected dimensions of the input and the output, or of their gradients, to differ only in the last ", rank,
+        ", but got ", c10::str(input.sizes(), " and ", output.sizes()), "."));
   }
   return Check(mydev::cuda::AxesBetween(bridge::ToDimSpan(input.sizes()), bridge::ToDimSpan(output.sizes()), rank));
 }

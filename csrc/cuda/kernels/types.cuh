@@ -146,8 +146,8 @@ MYDEV_INLINE To cast(From value) {
   } else if constexpr (is_narrow_float<To>) {
     return To::from_float(static_cast<float>(value));
   } else if constexpr (is_floating<From> && is_integral<To> && !is_same<To, bool> && sizeof(To) < 4) {
-    // Wraps, as on the CPU; a direct conversion would saturate.
-    return static_cast<To>(static_cast<int64_t>(value));
+    // Wraps, as on the CPU; a direct conversion would saturate. From 2^63 on, the lower bits are all zeros.
+    return value < 0x1p63f ? static_cast<To>(static_cast<int64_t>(value)) : To{};
   } else {
     return static_cast<To>(value);
   }
