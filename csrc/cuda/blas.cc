@@ -1,6 +1,7 @@
 #include "csrc/cuda/blas.h"
 
 #include <array>
+#include <atomic>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -10,8 +11,10 @@
 #include "csrc/cuda/blas_library.h"
 #include "csrc/cuda/driver.h"
 #include "csrc/runtime/activity.h"
+#include "csrc/runtime/allocators.h"
 #include "csrc/runtime/memory.h"
 #include "csrc/runtime/runtime.h"
+#include "csrc/runtime/warning.h"
 
 #define MYDEV_BLAS_CALL(function, ...) MYDEV_RETURN_IF_ERROR(BlasStatus(Lt().function(__VA_ARGS__), #function))
 
@@ -83,9 +86,13 @@ class BlasPlan {
     const lt::Result result =
         Lt().Matmul(handle_, description_, &operands.alpha, operands.a, a_, operands.b, b_, &operands.beta, operands.d,
                     d_, operands.d, d_, &choice_.algorithm, workspace, workspace_bytes, stream.native);
-    if (Declines(result)) return false;
-    MYDEV_RETURN_IF_ERROR(BlasStatus(result, "Matmul"));
-    return true;
+    if (result == lt::Result::kSuccess) return true;
+    // Our kernels serve every product, and will report it if the device itself has failed.
+    if (static std::atomic<bool> warned = false; !Declines(result) && !warned.exchange(true)) {
+      Warn(Cat("cuBLASLt's Matmul failed with ", Lt().GetStatusName(result),
+               ", so mydev's own kernels run such products. They may be slower."));
+    }
+    return false;
   }
 
  private:
@@ -133,7 +140,26 @@ struct DeviceBlas {
   absl::flat_hash_map<std::string, std::shared_ptr<BlasPlan>> plans;
 };
 
+std::atomic<const char*> blas_start_failure = nullptr;
+
+absl::Status StartBlas(DeviceBlas& blas, int device) {
+  lt::Result result = Lt().Create(&blas.handle);
+  if (result == lt::Result::kAllocFailed && !IsAnyStreamCapturing()) {
+    // Our cache may hold the memory that it needs.
+    MYDEV_RETURN_IF_ERROR(AllocatorOf(device).EmptyCache());
+    result = Lt().Create(&blas.handle);
+  }
+  blas.start = result;
+  if (result == lt::Result::kSuccess || GetBlas()->demanded) return BlasStatus(result, "Create");
+  blas_start_failure = Lt().GetStatusName(result);
+  Warn(Cat("cuBLASLt did not start on mydev:", device, " (", Lt().GetStatusName(result),
+           "), so mydev's own kernels run its products. They may be slower. MYDEV_BLAS=cublaslt makes this an error."));
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+const char* BlasStartFailure() { return blas_start_failure; }
 
 absl::StatusOr<std::shared_ptr<BlasPlan>> FindBlasPlan(const BlasProblem& problem, Stream stream) {
   static_assert(std::has_unique_object_representations_v<BlasProblem>);
@@ -148,8 +174,7 @@ absl::StatusOr<std::shared_ptr<BlasPlan>> FindBlasPlan(const BlasProblem& proble
     // The library's start-up may do things that would break a capture.
     MYDEV_ASSIGN_OR_RETURN(const bool capturing, IsCapturing(stream));
     if (capturing) return nullptr;
-    blas.start = Lt().Create(&blas.handle);
-    if (GetBlas()->demanded) MYDEV_RETURN_IF_ERROR(BlasStatus(*blas.start, "Create"));
+    MYDEV_RETURN_IF_ERROR(StartBlas(blas, stream.device));
   }
   if (blas.start != lt::Result::kSuccess) return nullptr;
 

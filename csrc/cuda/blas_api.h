@@ -9,7 +9,7 @@
 namespace mydev::cuda::lt {
 
 // NOLINTBEGIN(performance-enum-size): the sizes are the library's.
-enum class Result : int32_t { kSuccess = 0, kArchMismatch = 8, kNotSupported = 15 };
+enum class Result : int32_t { kSuccess = 0, kAllocFailed = 3, kArchMismatch = 8, kNotSupported = 15 };
 enum class DataType : int32_t { kFloat32 = 0, kFloat64 = 1, kFloat16 = 2, kBFloat16 = 14 };
 enum class Compute : int32_t { kFloat32 = 68, kFloat64 = 70, kTf32 = 77 };
 enum class Operation : int32_t { kPlain = 0, kTransposed = 1 };

@@ -46,9 +46,11 @@ absl::StatusOr<OpenedLibrary> LoadBlas(bool simulated, int driver_major) {
                 "MYDEV_BLAS is '", ReadText("MYDEV_BLAS"), "'. Set it to one of: auto, own, cublaslt.");
   BlasLibrary blas = {.demanded = choice == "cublaslt"};
   if (choice == "own") return OpenedLibrary{kBlasRole, "MYDEV_BLAS is own", "not used"};
-  if (simulated && !blas.demanded) return OpenedLibrary{kBlasRole, "the simulator runs our own kernels", "not used"};
-
   const bool chosen = !ReadPath(kBlasVariable).empty();
+  if (simulated && !blas.demanded && !chosen) {
+    return OpenedLibrary{kBlasRole, "the simulator runs our own kernels", "not used"};
+  }
+
   absl::StatusOr<OpenedLibrary> opened;
   const absl::Status found =
       OpenToolkitLibrary(WantedBlas(simulated && !chosen, driver_major), [&](const SharedLibrary& library) {

@@ -8,6 +8,9 @@
 
 #include "csrc/cuda/driver.h"
 #include "csrc/cuda/error_delivery.h"
+#include "csrc/cuda/foreign_memory.h"
+#include "csrc/runtime/fork.h"
+#include "csrc/runtime/warning.h"
 
 namespace mydev::cuda {
 namespace {
@@ -42,9 +45,6 @@ absl::StatusOr<DeviceProperties> ReadProperties(int device) {
   for (const auto& attribute : attributes) {
     MYDEV_RETURN_IF_ERROR(MYDEV_DRIVER_CALL(kNoDevice, DeviceGetAttribute, attribute.first, attribute.second, handle));
   }
-  MYDEV_REQUIRE(properties.architecture() >= kOldestArchitecture, kFailedPrecondition, "GPU ", device, " (",
-                properties.name, ") has compute capability ", properties.major, ".", properties.minor,
-                ", and the kernels need 7.5 or later. Hide it with CUDA_VISIBLE_DEVICES, or set MYDEV_ENGINE=host.");
   return properties;
 }
 
@@ -58,8 +58,10 @@ absl::StatusOr<bool> IsDone(int device, std::string_view function, const Query& 
   return result != CUDA_ERROR_NOT_READY;
 }
 
-absl::Status AfterWaiting(int device, const absl::Status& wait) {
-  return IgnoreShutdown(wait.ok() ? TakeFlaggedError(device) : wait);
+absl::Status AfterWaiting(const VectorClock& awaited, const absl::Status& wait) {
+  if (!wait.ok()) return IgnoreShutdown(wait);
+  ReleaseFinishedCopies();
+  return TakeError(awaited);
 }
 
 class CudaEngine final : public Engine {
@@ -142,7 +144,7 @@ class CudaEngine final : public Engine {
 
   absl::StatusOr<void*> CreateStream(int device, int priority) override {
     // Only such streams can be captured.
-    MYDEV_RETURN_IF_ERROR(PrepareErrorRecord(device));
+    MYDEV_RETURN_IF_ERROR(PrepareErrorLog(device));
     CUstream stream = nullptr;
     MYDEV_RETURN_IF_ERROR(
         MYDEV_DRIVER_CALL(device, StreamCreateWithPriority, &stream, CU_STREAM_NON_BLOCKING, priority));
@@ -150,15 +152,24 @@ class CudaEngine final : public Engine {
   }
 
   absl::StatusOr<bool> IsStreamDone(Stream stream) override {
-    return IsDone(stream.device, "cuStreamQuery", [&] { return Driver().StreamQuery(NativeStream(stream)); });
+    MYDEV_RETURN_IF_ERROR(CheckNotInBadFork());
+    const VectorClock clock = ClockOfStream(stream);
+    MYDEV_ASSIGN_OR_RETURN(const bool done, IsDone(stream.device, "cuStreamQuery",
+                                                   [&] { return Driver().StreamQuery(NativeStream(stream)); }));
+    if (done) MYDEV_RETURN_IF_ERROR(TakeError(clock));
+    return done;
   }
 
   absl::Status SynchronizeStream(Stream stream) override {
-    return AfterWaiting(stream.device, MYDEV_DRIVER_CALL(stream.device, StreamSynchronize, NativeStream(stream)));
+    MYDEV_RETURN_IF_ERROR(CheckNotInBadFork());
+    const VectorClock clock = ClockOfStream(stream);
+    return AfterWaiting(clock, MYDEV_DRIVER_CALL(stream.device, StreamSynchronize, NativeStream(stream)));
   }
 
   absl::Status SynchronizeDevice(int device) override {
-    return AfterWaiting(device, MYDEV_DRIVER_CALL(device, CtxSynchronize));
+    MYDEV_RETURN_IF_ERROR(CheckNotInBadFork());
+    const VectorClock clock = ClockOfDevice(device);
+    return AfterWaiting(clock, MYDEV_DRIVER_CALL(device, CtxSynchronize));
   }
 
   absl::StatusOr<void*> CreateEvent(int device, bool timing) override {
@@ -169,15 +180,21 @@ class CudaEngine final : public Engine {
   }
 
   absl::Status DestroyEvent(int device, void* event) override {
+    NoteEventDestroyed(event);
     return IgnoreShutdown(MYDEV_DRIVER_CALL(device, EventDestroy, NativeEvent(event)));
   }
 
   absl::Status RecordEvent(void* event, Stream stream) override {
+    MYDEV_RETURN_IF_ERROR(CheckNotInBadFork());
+    NoteEventRecorded(event, stream);
     return IgnoreShutdown(MYDEV_DRIVER_CALL(stream.device, EventRecord, NativeEvent(event), NativeStream(stream)));
   }
 
   absl::Status WaitEvent(Stream stream, void* event) override {
-    return MYDEV_DRIVER_CALL(stream.device, StreamWaitEvent, NativeStream(stream), NativeEvent(event), 0);
+    MYDEV_RETURN_IF_ERROR(
+        MYDEV_DRIVER_CALL(stream.device, StreamWaitEvent, NativeStream(stream), NativeEvent(event), 0));
+    NoteEventAwaited(event, stream);
+    return absl::OkStatus();
   }
 
   absl::StatusOr<bool> IsEventDone(int device, void* event) override {
@@ -185,8 +202,10 @@ class CudaEngine final : public Engine {
   }
 
   absl::Status SynchronizeEvent(int device, void* event) override {
-    return AfterWaiting(device, MYDEV_DRIVER_CALL(device, EventSynchronize, NativeEvent(event)));
+    return IgnoreShutdown(MYDEV_DRIVER_CALL(device, EventSynchronize, NativeEvent(event)));
   }
+
+  absl::Status TakeEventError(void* event) override { return TakeError(ClockOfEvent(event)); }
 
   absl::StatusOr<float> ElapsedMilliseconds(int device, void* start, void* end) override {
     float milliseconds = 0;
@@ -219,7 +238,18 @@ absl::StatusOr<std::unique_ptr<Engine>> CreateEngine(const Settings& settings) {
   MYDEV_REQUIRE(count > 0, kNotFound, "The NVIDIA driver sees no GPU. Check CUDA_VISIBLE_DEVICES.");
   std::vector<DeviceProperties> devices;
   for (int device = 0; device < std::min(count, kMaxDevices); ++device) {
-    MYDEV_ASSIGN_OR_RETURN(devices.emplace_back(), ReadProperties(device));
+    MYDEV_ASSIGN_OR_RETURN(const DeviceProperties card, ReadProperties(device));
+    if (card.architecture() >= kOldestArchitecture) {
+      devices.push_back(card);
+      continue;
+    }
+    // Our numbers must stay the driver's, which other libraries use too. By default it lists the slowest cards last.
+    const std::string reason = Cat("GPU ", device, " (", card.name, ") has compute capability ", card.major, ".",
+                                   card.minor, ", and the kernels need 7.5 or later. ");
+    MYDEV_REQUIRE(device > 0, kFailedPrecondition, reason,
+                  "Hide it with CUDA_VISIBLE_DEVICES, or set MYDEV_ENGINE=host.");
+    Warn(Cat(reason, "mydev uses only the GPUs before it. Hide it with CUDA_VISIBLE_DEVICES."));
+    break;
   }
   return std::make_unique<CudaEngine>(std::move(devices));
 }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "csrc/runtime/device_mapper.h"
 #include "csrc/runtime/fork.h"
 
 namespace mydev::cuda {
@@ -11,8 +12,9 @@ namespace {
 
 std::array<std::atomic<CUcontext>, kMaxDevices> primary_contexts{};
 
-// CUDA_ERROR_CONTAINED, which older headers lack.
+// CUDA_ERROR_CONTAINED and CUDA_ERROR_TENSOR_MEMORY_LEAK, which older headers lack.
 constexpr int kContained = 226;
+constexpr int kTensorMemoryLeak = 721;
 
 bool IsSticky(CUresult result) {
   switch (result) {
@@ -29,7 +31,7 @@ bool IsSticky(CUresult result) {
     case CUDA_ERROR_EXTERNAL_DEVICE:
       return true;
     default:
-      return result == kContained;
+      return result == kContained || result == kTensorMemoryLeak;
   }
 }
 
@@ -57,7 +59,11 @@ absl::StatusOr<CUcontext> RetainPrimaryContext(int device) {
 absl::Status DriverError(CUresult result, std::string_view function, int device, std::source_location where) {
   std::string message =
       Cat(function, " failed", device == kNoDevice ? "" : Cat(" on mydev:", device), ": ", Driver().Describe(result));
-  if (IsSticky(result)) {
+  if (result == CUDA_ERROR_ECC_UNCORRECTABLE || result == CUDA_ERROR_NVLINK_UNCORRECTABLE) {
+    message +=
+        "\nThe hardware has corrupted data, and the driver will refuse all further work until the process ends. "
+        "Check the card with nvidia-smi -q.";
+  } else if (IsSticky(result)) {
     message +=
         "\nA kernel has crashed, perhaps one launched earlier, and the driver will refuse all further work "
         "until the process ends. To find the kernel, run again with CUDA_LAUNCH_BLOCKING=1, or on the "
@@ -75,7 +81,7 @@ int AnyActiveDevice() {
   for (int device = 0; device < kMaxDevices; ++device) {
     if (primary_contexts[device] != nullptr) return device;
   }
-  return 0;
+  return CurrentDevice();
 }
 
 absl::Status ContextScope::Enter(int device) {

@@ -35,7 +35,7 @@ inline absl::Status IgnoreShutdown(const absl::Status& status) {
 // Retained on first use and never released.
 absl::StatusOr<CUcontext> PrimaryContext(int device);
 
-// A device that has a context already, else 0. A context costs hundreds of megabytes.
+// A device that has a context already, else the thread's current one. A context costs hundreds of megabytes.
 int AnyActiveDevice();
 
 // Makes a device's primary context current. The thread's earlier one, if it had one, is put back afterwards.

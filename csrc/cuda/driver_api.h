@@ -36,6 +36,7 @@
   X(MemcpyDtoDAsync, cuMemcpyDtoDAsync_v2)                  \
   X(MemcpyPeerAsync, cuMemcpyPeerAsync)                     \
   X(MemsetD8Async, cuMemsetD8Async)                         \
+  X(MemsetD32Async, cuMemsetD32Async)                       \
   X(StreamCreateWithPriority, cuStreamCreateWithPriority)   \
   X(StreamQuery, cuStreamQuery)                             \
   X(StreamSynchronize, cuStreamSynchronize)                 \

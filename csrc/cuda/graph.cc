@@ -11,7 +11,7 @@ namespace mydev::cuda {
 
 absl::StatusOr<std::unique_ptr<Graph>> Graph::BeginCapture(Stream stream, PoolId pool) {
   // The stream may be another library's, and so the first that the device sees.
-  MYDEV_RETURN_IF_ERROR(PrepareErrorRecord(stream.device));
+  MYDEV_RETURN_IF_ERROR(PrepareErrorLog(stream.device));
   MYDEV_ASSIGN_OR_RETURN(CapturePtr capture, mydev::BeginCapture(stream, pool));
   std::unique_ptr<Graph> graph(new Graph(stream, std::move(capture)));
   // Relaxed, because the allocator may need a new segment and the JIT a new module.
@@ -50,6 +50,7 @@ absl::Status Graph::EndCapture() {
 absl::Status Graph::Launch(Stream stream) const {
   MYDEV_REQUIRE(executable_, kFailedPrecondition, "this graph has no finished capture to replay.");
   MYDEV_RETURN_IF_ERROR(RefuseDuringCapture(stream, "replay a graph"));
+  MYDEV_RETURN_IF_ERROR(NoteReplay(capture_, stream));
   const ActivityScope activity(ActivityKind::kKernel, "Graph replay", stream);
   MYDEV_RETURN_IF_ERROR(
       MYDEV_DRIVER_CALL(device(), GraphLaunch, static_cast<CUgraphExec>(executable_), NativeStream(stream)));

@@ -1,9 +1,14 @@
 #include "csrc/cuda/kernel.h"
 
+#include <algorithm>
+
 #include "absl/container/inlined_vector.h"
+#include "csrc/core/tensor.h"
 #include "csrc/cuda/kernel_parameters.h"
 #include "csrc/cuda/kernel_state.h"
 #include "csrc/runtime/activity.h"
+#include "csrc/runtime/runtime.h"
+#include "csrc/runtime/threads.h"
 
 namespace mydev::cuda {
 namespace {
@@ -53,10 +58,22 @@ absl::Status Submit(const LoadedKernel& kernel, Stream stream, const LaunchShape
 absl::Status Kernel::LaunchWith(Stream stream, const LaunchShape& shape,
                                 absl::Span<const KernelArgument> arguments) const {
   if (shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0) return absl::OkStatus();
+  // Autograd's threads may go on to queue work for this one.
+  RegisterThread();
   MYDEV_ASSIGN_OR_RETURN(const LoadedKernel* kernel, state_->LoadFor(stream));
   const ActivityScope activity(ActivityKind::kKernel, state_->name(), stream);
   MYDEV_RETURN_IF_ERROR(Submit(*kernel, stream, shape, arguments), "launching the kernel '", state_->name(), "'");
   return absl::OkStatus();
+}
+
+absl::StatusOr<int64_t> Kernel::ResidentBlocks(Stream stream, int64_t block_threads) const {
+  // The same on every card from sm_75 on. A warp's registers come in units of eight for each thread.
+  constexpr int64_t kRegistersPerMultiprocessor = 65536;
+  MYDEV_ASSIGN_OR_RETURN(const LoadedKernel* kernel, state_->LoadFor(stream));
+  const DeviceProperties& card = GetEngine().properties(stream.device);
+  const int64_t threads = std::min<int64_t>(card.max_threads_per_multiprocessor,
+                                            kRegistersPerMultiprocessor / RoundUp(std::max(kernel->registers, 1), 8));
+  return card.multiprocessors * (threads / block_threads);
 }
 
 absl::StatusOr<std::vector<size_t>> Kernel::ParameterSizes(int device) const {

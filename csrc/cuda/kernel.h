@@ -51,6 +51,9 @@ class Kernel {
     return LaunchWith(stream, shape, {KernelArgument{static_cast<const void*>(&arguments), sizeof(Arguments)}...});
   }
 
+  // How many blocks of this size the stream's device runs at once, as far as threads and registers allow.
+  absl::StatusOr<int64_t> ResidentBlocks(Stream stream, int64_t block_threads) const;
+
   // Compiles for the device if that has not happened yet.
   absl::StatusOr<std::vector<size_t>> ParameterSizes(int device) const;
   // The same, with types. Only for KernelFromSource.

@@ -50,6 +50,8 @@ absl::Status FindFunction(int device, LoadedKernel& kernel) {
                                           CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel.function));
   MYDEV_RETURN_IF_ERROR(MYDEV_DRIVER_CALL(device, FuncGetAttribute, &kernel.max_threads,
                                           CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, kernel.function));
+  MYDEV_RETURN_IF_ERROR(
+      MYDEV_DRIVER_CALL(device, FuncGetAttribute, &kernel.registers, CU_FUNC_ATTRIBUTE_NUM_REGS, kernel.function));
   // This only raises a limit; occupancy follows what each launch asks for.
   kernel.max_dynamic_shared_bytes = GetEngine().properties(device).max_shared_memory_per_block - static_shared_bytes;
   return MYDEV_DRIVER_CALL(device, FuncSetAttribute, kernel.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,

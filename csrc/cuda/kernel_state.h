@@ -17,6 +17,7 @@ struct LoadedKernel {
   CUfunction function = nullptr;
   const Binary* binary = nullptr;
   int max_threads = 0;
+  int registers = 0;  // Of each thread.
   int max_dynamic_shared_bytes = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "csrc/cuda/blas.h"
 #include "csrc/cuda/blas_library.h"
 #include "csrc/cuda/shared_library.h"
 
@@ -9,6 +10,7 @@ namespace mydev::cuda {
 namespace {
 
 constexpr char kSimulatorFile[] = "libmydev_sim.so";
+constexpr char kWslDriver[] = "/usr/lib/wsl/lib/libcuda.so.1";
 constexpr int kOldestDriver = 12000;
 constexpr char kOtherEngines[] = "set MYDEV_ENGINE to host or sim, which need no GPU.";
 
@@ -26,7 +28,11 @@ absl::StatusOr<SharedLibrary> OpenDriver() {
   absl::StatusOr<SharedLibrary> library = SharedLibrary::Open("libcuda.so.1");
   if (library.ok()) return library;
   std::error_code ignored;
-  MYDEV_REQUIRE(!std::filesystem::exists("/dev/nvidiactl", ignored), kFailedPrecondition,
+  // WSL has no /dev/nvidiactl, and its /dev/dxg stands for any make of GPU. Windows puts NVIDIA's library here.
+  const bool in_wsl = std::filesystem::exists(kWslDriver, ignored);
+  if (in_wsl) library = SharedLibrary::Open(kWslDriver);
+  if (library.ok()) return library;
+  MYDEV_REQUIRE(!in_wsl && !std::filesystem::exists("/dev/nvidiactl", ignored), kFailedPrecondition,
                 "This machine has an NVIDIA GPU, but the driver's library could not be opened (",
                 library.status().message(), "). Reinstall the NVIDIA driver; start a container with --gpus all.");
   return MYDEV_ERROR(kNotFound, "No NVIDIA driver was found (", library.status().message(), "). Install one, or ",
@@ -88,7 +94,10 @@ absl::Status LoadLibraries(const Settings& settings) {
 const Libraries& GetLibraries() { return *loaded.load(std::memory_order_acquire); }
 
 std::vector<OpenedLibrary> OpenedLibraries() {
-  return loaded != nullptr ? GetLibraries().opened : std::vector<OpenedLibrary>();
+  if (loaded == nullptr) return {};
+  std::vector<OpenedLibrary> opened = GetLibraries().opened;
+  if (const char* failure = BlasStartFailure()) opened.back().version += Cat(", not used: it failed with ", failure);
+  return opened;
 }
 
 }  // namespace mydev::cuda

@@ -1,14 +1,19 @@
 #include "csrc/cuda/nccl_communicator.h"
 
+#include "absl/functional/function_ref.h"
 #include "csrc/cuda/driver.h"
 #include "csrc/cuda/error_delivery.h"
 #include "csrc/runtime/capture.h"
 #include "csrc/runtime/runtime.h"
+#include "csrc/runtime/threads.h"
 
 namespace mydev::cuda::nccl {
 namespace {
 
 constexpr std::chrono::milliseconds kWatchInterval{100};
+constexpr std::chrono::milliseconds kPollInterval{1};
+// NCCL promises a safe abort only of a non-blocking communicator, but 2.26 hangs in that mode (pytorch/pytorch#154055).
+constexpr int kFirstNonBlockingNccl = 22700;
 
 Result Issue(const Library& library, const Call& call, Comm* comm, CUstream stream) {
   const auto& [kind, input, output, count, type, reduction, peer] = call;
@@ -30,14 +35,17 @@ Result Issue(const Library& library, const Call& call, Comm* comm, CUstream stre
   }
 }
 
-// Not the engine's own query, which would take the errors that kernels have flagged from the thread that is due them.
-absl::StatusOr<bool> HasHappened(int device, void* event) {
-  CUresult result = CUDA_SUCCESS;
-  MYDEV_RETURN_IF_ERROR(CallDriver(device, "cuEventQuery", [&] {
-    result = Driver().EventQuery(static_cast<CUevent>(event));
-    return result == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : result;
-  }));
-  return result == CUDA_SUCCESS;
+// A non-blocking communicator's call goes on in a thread of NCCL's, and the next must wait for it.
+absl::Status AwaitCall(const Library& library, Comm* comm, Result state, absl::FunctionRef<absl::Status()> may_go_on) {
+  const auto start = std::chrono::steady_clock::now();
+  while (state == Result::kInProgress) {
+    MYDEV_RETURN_IF_ERROR(may_go_on());
+    // Launches take microseconds, and connections seconds.
+    const bool slow = std::chrono::steady_clock::now() - start > kPollInterval;
+    slow ? std::this_thread::sleep_for(kPollInterval) : std::this_thread::yield();
+    MYDEV_RETURN_IF_ERROR(library.ToStatus(library.CommGetAsyncError(comm, &state)));
+  }
+  return library.ToStatus(state);
 }
 
 }  // namespace
@@ -51,14 +59,23 @@ absl::StatusOr<UniqueId> NewUniqueId(int device) {
   return id;
 }
 
-absl::StatusOr<std::shared_ptr<Communicator>> Communicator::Join(const UniqueId& id, int rank, int size, int device) {
+absl::StatusOr<std::shared_ptr<Communicator>> Communicator::Join(const UniqueId& id, int rank, int size, int device,
+                                                                 std::chrono::milliseconds timeout) {
   MYDEV_ASSIGN_OR_RETURN(const Library library, GetLibrary());
   MYDEV_ASSIGN_OR_RETURN(const Stream stream, StreamFromPool(device));
   // NCCL takes the device from the current context.
   const ContextScope context(device);
   MYDEV_RETURN_IF_ERROR(context.status());
   Comm* comm = nullptr;
-  const absl::Status joined = library.ToStatus(library.CommInitRank(&comm, size, id, rank));
+  Config config = {.blocking = library.version < kFirstNonBlockingNccl ? 1 : 0};
+  const auto start = std::chrono::steady_clock::now();
+  const Result started = library.CommInitRankConfig(&comm, size, id, rank, &config);
+  const absl::Status joined = AwaitCall(library, comm, started, [&]() -> absl::Status {
+    MYDEV_REQUIRE(std::chrono::steady_clock::now() - start < timeout, kDeadlineExceeded,
+                  "The ranks did not connect within ", timeout.count(), " ms.");
+    return absl::OkStatus();
+  });
+  if (!joined.ok() && started == Result::kInProgress) library.CommAbort(comm);
   MYDEV_REQUIRE(joined.ok(), kFailedPrecondition, joined.message(),
                 " Each rank needs a device of its own: call torch.mydev.set_device(local_rank). To do without NCCL, "
                 "pass backend=\"gloo\".");
@@ -97,6 +114,7 @@ absl::Status Communicator::Launch(std::string_view name, std::span<const Call> c
     const std::lock_guard lock(mutex_);
     MYDEV_RETURN_IF_ERROR(failure_);
     MYDEV_REQUIRE(!stopping_, kFailedPrecondition, "this process group has been destroyed. Make a new one.");
+    last_thread_ = ServedThread();
     if (timed) pending_.push_back({std::string(name), timeout, std::chrono::steady_clock::now()});
   }
   absl::Status status = Queue(calls);
@@ -115,7 +133,7 @@ absl::Status Communicator::Queue(std::span<const Call> calls) {
     if (status.ok()) status = library_.ToStatus(Issue(library_, call, comm, NativeStream(stream_)));
   }
   // A group must be ended even after an error.
-  status.Update(library_.ToStatus(library_.GroupEnd()));
+  status.Update(AwaitCall(library_, comm, library_.GroupEnd(), [&] { return health(); }));
   return status;
 }
 
@@ -167,7 +185,7 @@ void Communicator::RetireFinished() {
     while (!pending_.empty() && pending_.front().done != nullptr) {
       void* const event = pending_.front().done;
       lock.unlock();
-      const absl::StatusOr<bool> happened = HasHappened(stream_.device, event);
+      const absl::StatusOr<bool> happened = GetEngine().IsEventDone(stream_.device, event);
       if (happened.value_or(false)) GetEngine().DestroyEvent(stream_.device, event).IgnoreError();
       lock.lock();
       failure_.Update(happened.status());
@@ -180,11 +198,13 @@ void Communicator::RetireFinished() {
 absl::Status Communicator::FindFailure() {
   Result state = Result::kSuccess;
   MYDEV_RETURN_IF_ERROR(library_.ToStatus(library_.CommGetAsyncError(comm_, &state)));
-  if (state != Result::kInProgress) MYDEV_RETURN_IF_ERROR(library_.ToStatus(state));
+  MYDEV_RETURN_IF_ERROR(library_.ToStatus(state));
   for (const Pending& queued : pending_) {
     MYDEV_REQUIRE(std::chrono::steady_clock::now() - queued.start < queued.timeout, kDeadlineExceeded, queued.name,
                   "(): timed out after ", queued.timeout.count(),
-                  " ms. Check that every rank is alive and makes the same calls, or raise the group's timeout.");
+                  " ms. Check that every rank is alive and makes the same calls, or raise the group's timeout. "
+                  "A kernel's first use waits for the device, so a receive that was posted before it must not need "
+                  "this rank's next send: use batch_isend_irecv().");
   }
   return absl::OkStatus();
 }
@@ -198,10 +218,11 @@ void Communicator::AbortOnFailure() {
   }
   // A driver that has shut down with the process must not be called again.
   if (absl::IsCancelled(failure_)) return;
-  // Flagged first: the abort lets waiting threads go on, to outputs that were never written.
-  if (!absl::IsAborted(failure_) || !pending_.empty()) FlagErrorFromHost(stream_.device, failure_);
+  // Reported first: the abort lets waiting threads go on, to outputs that were never written.
+  if (!absl::IsAborted(failure_) || !pending_.empty()) ReportErrorFromHost(stream_.device, last_thread_, failure_);
   lock.unlock();
-  // A launch that does not return in this time is stuck on a lost rank, and the abort is what frees it.
+  // A non-blocking launch sees the failure and leaves. One of an older NCCL that does not return in this time is stuck
+  // on a lost rank, and the abort is what frees it.
   const std::unique_lock launching(launch_mutex_, 5 * kWatchInterval);
   // With a graph alive, the abort ends the kernels at once but returns much later.
   std::thread aborting(library_.CommAbort, comm_.exchange(nullptr));

@@ -35,7 +35,8 @@ absl::StatusOr<UniqueId> NewUniqueId(int device);
 class Communicator {
  public:
   // Blocks until every rank has called it.
-  static absl::StatusOr<std::shared_ptr<Communicator>> Join(const UniqueId& id, int rank, int size, int device);
+  static absl::StatusOr<std::shared_ptr<Communicator>> Join(const UniqueId& id, int rank, int size, int device,
+                                                            std::chrono::milliseconds timeout);
   ~Communicator();
 
   Stream stream() const { return stream_; }
@@ -85,6 +86,7 @@ class Communicator {
   std::condition_variable changed_;
   std::deque<Pending> pending_;
   absl::Status failure_;
+  uint32_t last_thread_ = 0;  // That the latest launch was for.
   bool stopping_ = false;
 
   // Two threads, because a driver call can block behind the very kernel that only an abort will end.

@@ -1,10 +1,14 @@
 #include "csrc/cuda/nccl_library.h"
 
+#include <utility>
+
 #include "csrc/cuda/loader.h"
 #include "csrc/cuda/toolkit.h"
 
 namespace mydev::cuda::nccl {
 namespace {
+
+constexpr int kFirstUnknownNccl = 30000;
 
 absl::StatusOr<Library> OpenNccl() {
   const bool simulated = GetLibraries().kind == EngineKind::kSim;
@@ -15,6 +19,12 @@ absl::StatusOr<Library> OpenNccl() {
                                  {simulated ? "libmydev_sim_nccl.so" : "libnccl.so.2"}};
   Library library;
   const auto bind = [&](const SharedLibrary& opened) -> absl::Status {
+    // First, because an old release also lacks some of the functions.
+    MYDEV_RETURN_IF_ERROR(opened.Require("ncclGetVersion", library.GetVersion));
+    MYDEV_REQUIRE(library.GetVersion(&library.version) == Result::kSuccess &&
+                      std::cmp_greater_equal(library.version, Config().version) && library.version < kFirstUnknownNccl,
+                  kFailedPrecondition, opened.path().string(), " has the version code ", library.version,
+                  ", but NCCL 2, from 2.14 on, is needed");
 #define MYDEV_BIND(name, ...) MYDEV_RETURN_IF_ERROR(opened.Require("nccl" #name, library.name));
     MYDEV_FOR_EACH_NCCL_FUNCTION(MYDEV_BIND)
 #undef MYDEV_BIND
@@ -27,8 +37,8 @@ absl::StatusOr<Library> OpenNccl() {
 }  // namespace
 
 absl::Status Library::ToStatus(Result result) const {
-  MYDEV_REQUIRE(result == Result::kSuccess, kInternal, "NCCL failed: ", GetErrorString(result), " (",
-                GetLastError(nullptr), ").");
+  MYDEV_REQUIRE(result == Result::kSuccess || result == Result::kInProgress, kInternal,
+                "NCCL failed: ", GetErrorString(result), " (", GetLastError(nullptr), ").");
   return absl::OkStatus();
 }
 

@@ -19,13 +19,22 @@ struct UniqueId {
   std::array<char, 128> bytes;
 };
 
+// The first version of ncclConfig_t. Later releases fill in their own defaults for what it lacks.
+struct Config {
+  size_t size = sizeof(Config);
+  unsigned magic = 0xcafebeef;
+  unsigned version = 21400;
+  int blocking = 1;
+};
+
 struct Comm;
 
 #define MYDEV_FOR_EACH_NCCL_FUNCTION(X)                                                      \
+  X(GetVersion, Result(int*))                                                                \
   X(GetErrorString, const char*(Result))                                                     \
   X(GetLastError, const char*(Comm*))                                                        \
   X(GetUniqueId, Result(UniqueId*))                                                          \
-  X(CommInitRank, Result(Comm**, int, UniqueId, int))                                        \
+  X(CommInitRankConfig, Result(Comm**, int, UniqueId, int, Config*))                         \
   X(CommGetAsyncError, Result(Comm*, Result*))                                               \
   X(CommAbort, Result(Comm*))                                                                \
   X(CommDestroy, Result(Comm*))                                                              \
@@ -44,7 +53,9 @@ struct Library {
   MYDEV_FOR_EACH_NCCL_FUNCTION(MYDEV_MEMBER)
 #undef MYDEV_MEMBER
 
-  // An error carries NCCL's own account of it.
+  int version = 0;  // 22809 is 2.28.9.
+
+  // An error carries NCCL's own account of it. kInProgress is no error.
   absl::Status ToStatus(Result result) const;
 };
 

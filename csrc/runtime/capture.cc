@@ -80,6 +80,10 @@ CapturePtr CaptureOf(Stream stream) {
   return FindCapture([&](Stream member) { return member == stream; });
 }
 
+CapturePtr CaptureOn(int device) {
+  return FindCapture([&](Stream member) { return member.device == device; });
+}
+
 void KeepForReplay(Capture& capture, BufferPtr buffer) {
   const std::lock_guard lock(GetCaptures().mutex);
   capture.kept.push_back(std::move(buffer));
@@ -92,8 +96,6 @@ void KeepObjectForReplay(Capture& capture, std::shared_ptr<void> object) {
 
 absl::Status RefuseDuringCapture(Stream stream, std::string_view action) { return Refuse(CaptureOf(stream), action); }
 
-absl::Status RefuseDuringCapture(int device, std::string_view action) {
-  return Refuse(FindCapture([&](Stream member) { return member.device == device; }), action);
-}
+absl::Status RefuseDuringCapture(int device, std::string_view action) { return Refuse(CaptureOn(device), action); }
 
 }  // namespace mydev

@@ -32,6 +32,8 @@ void EndCapture(const CapturePtr& capture);
 bool IsAnyStreamCapturing();
 // Null unless the stream is capturing.
 CapturePtr CaptureOf(Stream stream);
+// Of any stream of the device.
+CapturePtr CaptureOn(int device);
 void KeepForReplay(Capture& capture, BufferPtr buffer);
 void KeepObjectForReplay(Capture& capture, std::shared_ptr<void> object);
 

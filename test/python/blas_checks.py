@@ -151,3 +151,8 @@ def test_the_plans_are_bounded(device):
     for leading in range(2, 4200):
         x.as_strided((2, 2), (leading, 1)) @ x[:4].view(2, 2)
     assert sim.blas_counters()["live_objects"] < 4 * 4096
+
+
+def test_more_batches_than_the_librarys_grid_holds_take_our_kernels(device):
+    with expect(products=0):
+        assert_product_is_exact(whole(65536, 2, 2), whole(65536, 2, 2, seed=1), device)

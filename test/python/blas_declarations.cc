@@ -16,6 +16,7 @@ constexpr bool Same(Ours ours, Theirs theirs) {
 }
 
 static_assert(Same(Result::kSuccess, CUBLAS_STATUS_SUCCESS));
+static_assert(Same(Result::kAllocFailed, CUBLAS_STATUS_ALLOC_FAILED));
 static_assert(Same(Result::kArchMismatch, CUBLAS_STATUS_ARCH_MISMATCH));
 static_assert(Same(Result::kNotSupported, CUBLAS_STATUS_NOT_SUPPORTED));
 static_assert(Same(DataType::kFloat16, CUDA_R_16F) && Same(DataType::kBFloat16, CUDA_R_16BF));

@@ -23,6 +23,11 @@ static_assert(Same(DataType::kInt64, ncclInt64) && Same(DataType::kUInt64, ncclU
 static_assert(Same(DataType::kFloat16, ncclFloat16) && Same(DataType::kBFloat16, ncclBfloat16));
 static_assert(Same(DataType::kFloat32, ncclFloat32) && Same(DataType::kFloat64, ncclFloat64));
 static_assert(sizeof(UniqueId) == sizeof(ncclUniqueId));
+constexpr ncclConfig_t kTheirConfig = NCCL_CONFIG_INITIALIZER;
+static_assert(Config().magic == kTheirConfig.magic && Config().version == NCCL_VERSION(2, 14, 0));
+static_assert(offsetof(Config, magic) == offsetof(ncclConfig_t, magic));
+static_assert(offsetof(Config, version) == offsetof(ncclConfig_t, version));
+static_assert(offsetof(Config, blocking) == offsetof(ncclConfig_t, blocking));
 
 // Our signatures again, in NCCL's own types.
 namespace theirs {
@@ -31,6 +36,7 @@ using Reduction = ncclRedOp_t;
 using DataType = ncclDataType_t;
 using UniqueId = ncclUniqueId;
 using Comm = ncclComm;
+using Config = ncclConfig_t;
 
 #define MYDEV_COMPARE(name, ...) static_assert(std::is_same_v<decltype(nccl##name), __VA_ARGS__>);
 MYDEV_FOR_EACH_NCCL_FUNCTION(MYDEV_COMPARE)

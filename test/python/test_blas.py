@@ -17,6 +17,7 @@ def run_tests(run_python, file, *options, **settings):
     result = run_python(f"import sys, pytest; sys.exit(pytest.main({arguments!r}))", **settings)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "refuses a call" not in result.stdout + result.stderr
+    assert "Matmul failed" not in result.stdout + result.stderr
 
 
 @pytest.mark.simulator
@@ -27,9 +28,8 @@ def test_the_stand_in_accepts_our_calls(run_python):
 
 @slow_on_the_simulator
 def test_the_tests_of_products_pass_through_the_library(run_python):
-    choice = "cublaslt" if SIMULATED else "auto"
     # These two are about our own kernels' tiles and instructions.
-    run_tests(run_python, "test_matmul_kernels.py", "-s", "-k", "not large_tiles and not sm_75", MYDEV_BLAS=choice)
+    run_tests(run_python, "test_matmul_kernels.py", "-s", "-k", "not large_tiles and not sm_75", MYDEV_BLAS="cublaslt")
 
 
 @pytest.mark.simulator

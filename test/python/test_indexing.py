@@ -214,3 +214,36 @@ def test_a_failed_asynchronous_assertion_raises_once(device):
         flags.cpu()
     torch._assert_async(flags[0])
     assert flags.tolist() == [1, 0]
+
+
+def embedding_gradient(index, rows):
+    table = rows.new_zeros(3, 2).requires_grad_()
+    return torch.autograd.grad(F.embedding(index, table), table, rows)[0]
+
+
+def bag_gradient(index, rows):
+    table = rows.new_zeros(3, 2).requires_grad_()
+    return torch.autograd.grad(F.embedding_bag(index[:, None], table, mode="max"), table, rows)[0]
+
+
+@pytest.mark.cuda_engine
+@pytest.mark.parametrize(
+    "add_rows",
+    [
+        embedding_gradient,
+        bag_gradient,
+        lambda index, rows: rows.new_zeros(3, 2).index_put_((index,), rows, accumulate=True),
+        lambda index, rows: torch.sparse_coo_tensor(index[None], rows, (3, 2)).coalesce().values(),
+    ],
+    ids=["embedding", "bag", "index_put", "coalesce"],
+)
+def test_what_torch_cuda_repeats_is_summed_in_a_fixed_order(device, add_rows):
+    # Runs of 128, 128^2 and more, among whole numbers that show any term that is lost or taken twice.
+    index = torch.cat([torch.zeros(77), torch.ones(33_000), torch.full((300,), 2)]).long()
+    index = index[torch.randperm(len(index), generator=torch.Generator().manual_seed(0))]
+    rows = noise(len(index), 2, dtype=torch.int64).float()
+    assert torch.equal(add_rows(index.to(device), rows.to(device)).cpu(), add_rows(index, rows))
+    # A one is lost beside 2^24, so the sum shows its order: four chunks of 128, and then the rest singly.
+    run = torch.ones(600, 2).index_fill_(0, torch.tensor([0]), 2**24)
+    index, rows = torch.cat([torch.zeros(600), torch.tensor([1, 2])]).long(), F.pad(run, (0, 0, 0, 2))
+    assert add_rows(index.to(device), rows.to(device))[0, 0].item() == 2**24 + 384

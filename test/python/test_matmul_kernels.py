@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import random
 
 import pytest
@@ -96,7 +97,10 @@ def test_float32_is_rounded_to_tf32_only_when_asked(device):
     with matmul_precision("high"):
         rounded = (a.to(device) @ identity).cpu()
     has_tf32 = torch.mydev.get_device_capability() >= (8, 0)
-    assert torch.equal(rounded, torch.full_like(a, 1 + 2**-10) if has_tf32 else a)
+    allowed = {1 + 2**-10} if has_tf32 else {1 + 3 * 2**-12}
+    if has_tf32 and os.environ["MYDEV_BLAS"] != "own":
+        allowed |= {1, 1 + 3 * 2**-12}  # cuBLASLt is only allowed to round, and may also truncate.
+    assert set(rounded.unique().tolist()) <= allowed
 
 
 def test_a_batch_may_be_larger_than_a_grid_dimension(device):

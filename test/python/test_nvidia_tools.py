@@ -1,4 +1,4 @@
-"""Checks against NVIDIA's own disassembler, its cuBLASLt header and library, and its NCCL header.
+"""Checks against NVIDIA's own disassembler, its cuBLASLt header and library, its NCCL header, and older NVRTCs.
 
 Each is fetched from PyPI once.
 """
@@ -26,7 +26,7 @@ def toolkit(pytestconfig):
     """Installs a wheel into pytest's cache, and returns the folder that has its bin, include and lib."""
 
     def fetch(package, versions=">=13,<14", subfolder="cu13"):
-        folder = pytestconfig.cache.mkdir(package)
+        folder = pytestconfig.cache.mkdir(package + re.sub(r"\W", "_", versions))
         if not (folder / "nvidia").exists():
             pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder]
             subprocess.run([*pip, package + versions], check=True)
@@ -113,3 +113,20 @@ def test_the_real_cublaslt_opens_and_says_when_it_cannot_start(toolkit, run_pyth
     )
     assert re.search(r"libcublasLt.so.13', '13\.\d+\.\d+'", result.stdout), result
     assert re.search(r"Create failed with CUBLAS_STATUS_\w+. Set MYDEV_BLAS=own", result.stderr), result
+
+
+@pytest.mark.parametrize("version", ["12.1.105", "12.8.93"])
+def test_every_family_of_kernels_runs_under_the_nvrtc_of_older_pytorch_builds(toolkit, run_python, version):
+    here = Path(__file__).parent
+    files = [str(here / "test_attention_kernels.py"), str(here / "ops/test_cuda_against_float64.py")]
+    result = run_python(
+        f"""
+        import sys, pytest, torch, torch_mydev
+        torch.mydev.init()
+        print({{role: version for role, _, version in torch_mydev._C.opened_libraries()}})
+        sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "-k", "not (within_rounding and float16)", *{files}]))
+        """,
+        MYDEV_NVRTC_PATH=toolkit("nvidia-cuda-nvrtc-cu12", f"=={version}", "cuda_nvrtc") / "lib",
+    )
+    assert f"'NVRTC': '{version.rpartition('.')[0]}'" in result.stdout
+    assert result.returncode == 0, result.stdout + result.stderr

@@ -53,7 +53,7 @@ class GeneratedKernel {
     TORCH_CHECK_TYPE(operands.size() == signature_.size(), name_, "(): expected ", signature_.size(),
                      " arguments, but got ", operands.size());
     const mydev::OpNameScope scope(name_);
-    const int device = ResolveDeviceIndex(index);
+    const mydev::Stream stream = mydev::CurrentStream(ResolveDeviceIndex(index));
     absl::InlinedVector<Slot, kUsualCount> slots(operands.size() + messages_.size());
     absl::InlinedVector<mydev::cuda::KernelArgument, kUsualCount> arguments;
     bool aligned = true;
@@ -62,15 +62,14 @@ class GeneratedKernel {
     }
     for (const std::optional<std::string>& message : messages_) {
       Slot& slot = slots[arguments.size()];
-      slot.sink = Check(message ? mydev::cuda::GetErrorSink(device, absl::StatusCode::kFailedPrecondition, *message)
-                                : mydev::cuda::GetIndexErrorSink(device));
+      slot.sink = Check(message ? mydev::cuda::GetErrorSink(stream, absl::StatusCode::kFailedPrecondition, *message)
+                                : mydev::cuda::GetIndexErrorSink(stream));
       arguments.push_back({&slot, sizeof(slot.sink)});
     }
     // The first launch compiles.
     const py::gil_scoped_release release;
     const mydev::cuda::Kernel& kernel = aligned ? aligned_ : unaligned_;
-    const absl::Status status =
-        kernel.LaunchWith(mydev::CurrentStream(device), {.grid = {blocks}, .block = {kBlockThreads}}, arguments);
+    const absl::Status status = kernel.LaunchWith(stream, {.grid = {blocks}, .block = {kBlockThreads}}, arguments);
     // The user has not seen the source that NVRTC's log is about.
     if (absl::IsInvalidArgument(status)) Throw(MYDEV_ERROR(kInvalidArgument, status.message(), "\nSource:", source_));
     Check(status);

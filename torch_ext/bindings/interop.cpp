@@ -31,10 +31,13 @@ at::Tensor BorrowBytes(uintptr_t address, int64_t bytes, std::optional<int> inde
   const c10::Device device = index ? DeviceAt(ResolveDeviceIndex(*index)) : c10::Device(c10::kCPU);
   const auto give_back = [device, owner = owner.release()](void*) {
     if (!Py_IsInitialized()) return;
+    std::shared_ptr<void> reference(nullptr, [owner](void*) {
+      if (!Py_IsInitialized()) return;
+      const py::gil_scoped_acquire gil;
+      owner.dec_ref();
+    });
     // The owner may reuse the memory at once, and knows nothing of our streams.
-    if (!device.is_cpu() && !EngineUsesHostMemory()) mydev::cuda::DrainDevice(device.index()).IgnoreError();
-    const py::gil_scoped_acquire gil;
-    owner.dec_ref();
+    if (!device.is_cpu() && !EngineUsesHostMemory()) mydev::cuda::ReleaseAfterUse(device.index(), std::move(reference));
   };
   const c10::Storage storage(
       c10::Storage::use_byte_size_t(), bytes,

@@ -1,6 +1,7 @@
 #include <ATen/core/CachingHostAllocator.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 
+#include "csrc/cuda/foreign_memory.h"
 #include "csrc/runtime/allocators.h"
 #include "csrc/runtime/device_mapper.h"
 #include "torch_ext/device/generator.h"
@@ -16,7 +17,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
  public:
   bool isBuilt() const override { return true; }
   bool isAvailable() const override { return deviceCount() > 0; }
-  void init() const override { EnsureStarted(); }
+  void init() const override { StartForAten(); }
   bool hasPrimaryContext(c10::DeviceIndex) const override { return HasStarted(); }
 
   c10::DeviceIndex deviceCount() const override { return AvailableDeviceCount(); }
@@ -32,7 +33,9 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   }
   at::Generator getNewGenerator(c10::DeviceIndex index) const override { return NewGenerator(index); }
 
-  bool isPinnedPtr(const void* data) const override { return mydev::FindPinned(data) != nullptr; }
+  bool isPinnedPtr(const void* data) const override {
+    return mydev::FindPinned(data) || (HasStarted() && mydev::cuda::IsForeignPinned(data).value_or(false));
+  }
   at::Allocator* getPinnedMemoryAllocator() const override { return at::getHostAllocator(c10::kPrivateUse1); }
 
   at::Device getDeviceFromPtr(void* data) const override {

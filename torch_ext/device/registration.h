@@ -8,6 +8,9 @@ void RegisterAllocators();
 void RegisterHooks();
 void RegisterProfiler();
 
+// EnsureStarted(), from inside ATen's own lazy initialisation.
+void StartForAten();
+
 // Whether EnsureStarted() has succeeded.
 bool HasStarted();
 

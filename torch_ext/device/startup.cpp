@@ -1,5 +1,7 @@
 #include "torch_ext/device/startup.h"
 
+#include <ATen/Context.h>
+
 #include <atomic>
 #include <mutex>
 
@@ -51,9 +53,14 @@ void StartOnce() {
 }  // namespace
 
 void EnsureStarted() {
-  if (!started.load(std::memory_order_acquire) || mydev::InBadFork()) [[unlikely]]
-    StartOnce();
+  if (HasStarted() && !mydev::InBadFork()) [[likely]]
+    return;
+  StartOnce();
+  // Until ATen has done this, it takes no pointer for pinned.
+  if (HasStarted()) at::globalContext().lazyInitDevice(c10::kPrivateUse1);
 }
+
+void StartForAten() { StartOnce(); }
 
 bool HasStarted() { return started.load(std::memory_order_acquire); }
 

@@ -159,7 +159,7 @@ class NcclTransport final : public Transport {
     // NCCL itself would wait for a missing rank for ever.
     store_->wait(keys, plan.timeout);
     std::memcpy(id.bytes.data(), store_->get(keys[0]).data(), id.bytes.size());
-    const auto joined = nccl::Communicator::Join(id, rank, size, device);
+    const auto joined = nccl::Communicator::Join(id, rank, size, device, plan.timeout);
     CheckBackend(joined.status());
     return *joined;
   }

@@ -12,7 +12,7 @@ void Assert(const at::Tensor& self, std::string_view message) {
   TORCH_CHECK(self.numel() == 1, "Boolean value of Tensor with more than one value is ambiguous");
   const mydev::Tensor value = In(self);
   const mydev::device::ErrorSink sink = Check(mydev::cuda::GetErrorSink(
-      value.device(), absl::StatusCode::kFailedPrecondition, message.empty() ? "Assertion is failed" : message));
+      OpStream(), absl::StatusCode::kFailedPrecondition, message.empty() ? "Assertion is failed" : message));
   Check(mydev::cuda::ForEach({"assertion.cuh", "assert_true", /*vectorize=*/false}, mydev::DType::kBool, value.sizes(),
                              {value, mydev::cuda::Operand::Struct("ErrorSink", sink)}, OpStream()));
 }

@@ -7,6 +7,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
 
+#include "csrc/cuda/foreign_memory.h"
 #include "csrc/cuda/ops/elementwise.h"
 #include "csrc/runtime/memory.h"
 #include "torch_ext/bridge/devices.h"
@@ -57,8 +58,14 @@ mydev::Location LocationOf(const at::Tensor& tensor, const void* data) {
 // Only dense bytes cross between memories; layouts and dtypes are changed on one side or the other.
 void CopyAcross(const at::Tensor& self, const at::Tensor& source, bool non_blocking) {
   if (HaveSameBytes(self, source)) {
-    return Check(mydev::CopyBytes(LocationOf(self, self.mutable_data_ptr()),
-                                  LocationOf(source, source.const_data_ptr()), self.nbytes(), non_blocking));
+    const mydev::Location to = LocationOf(self, self.mutable_data_ptr());
+    const mydev::Location from = LocationOf(source, source.const_data_ptr());
+    const at::Tensor& on_cpu = self.is_cpu() ? self : source;
+    if (non_blocking && on_cpu.is_cpu() && Check(mydev::cuda::IsForeignPinned(on_cpu.const_data_ptr()))) {
+      return Check(mydev::cuda::CopyWithForeignPinned(to, from, self.nbytes(),
+                                                      std::make_shared<c10::Storage>(on_cpu.storage())));
+    }
+    return Check(mydev::CopyBytes(to, from, self.nbytes(), non_blocking));
   }
   if (self.is_non_overlapping_and_dense() && source.is_privateuseone() && self.is_cpu()) {
     // Converting on the device lets a download stay asynchronous.
@@ -83,8 +90,8 @@ at::Tensor& Copy(at::Tensor& self, const at::Tensor& source, bool non_blocking) 
   if (source._is_zerotensor()) return self.zero_();
   if (self.is_same(source)) return self;
   for (const c10::Device device : {self.device(), source.device()}) {
-    TORCH_CHECK(device.is_cpu() || device.is_privateuseone(), "copy_(): cannot copy between mydev and ", device,
-                " directly. Go through the CPU: .cpu().to(device).");
+    // Such as a checkpoint that a library has loaded on cuda. The blocking copies order the two devices' streams.
+    if (!device.is_cpu() && !device.is_privateuseone()) return self.copy_(source.cpu());
   }
   if (!at::is_expandable_to(source.sizes(), self.sizes())) {
     const at::DimVector joint = at::infer_size_dimvector(self.sizes(), source.sizes());

@@ -79,7 +79,7 @@ at::Tensor Histc(const at::Tensor& self, int64_t bins, const at::Scalar& min, co
 
 Operand InvalidArgumentSink(std::string_view message) {
   return Operand::Struct("ErrorSink",
-                         Check(cuda::GetErrorSink(OpStream().device, absl::StatusCode::kInvalidArgument, message)));
+                         Check(cuda::GetErrorSink(OpStream(), absl::StatusCode::kInvalidArgument, message)));
 }
 
 // Given the size of the output, this does not wait for the device.

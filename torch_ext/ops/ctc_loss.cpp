@@ -44,7 +44,7 @@ class Ctc {
                2 * std::ranges::max(labels) + 1,
                blank,
                zero_infinity,
-               Check(cuda::GetIndexErrorSink(OpStream().device))};
+               Check(cuda::GetIndexErrorSink(OpStream()))};
   }
 
   // From the first frame on, which also gives the losses, or without `losses` from the last frame back.

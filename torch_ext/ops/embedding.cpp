@@ -14,6 +14,7 @@ namespace torch_mydev {
 namespace {
 
 using mydev::cuda::Combine;
+using mydev::cuda::Order;
 using mydev::cuda::SelectSlices;
 using mydev::device::BagMode;
 
@@ -39,7 +40,7 @@ at::Tensor EmbeddingBackward(const at::Tensor& grad, const at::Tensor& indices, 
   sizes.push_back(grad.size(-1));
   const at::ScalarType type = scale_by_frequency ? at::toOpMathType(grad.scalar_type()) : grad.scalar_type();
   const at::Tensor sums = NewTensor({rows, grad.size(-1)}, type).zero_();
-  Scatter(SelectSlices(Out(sums), 0, In(indices)), In(grad.reshape(sizes)), Combine::kAdd);
+  Scatter(SelectSlices(Out(sums), 0, In(indices)), In(grad.reshape(sizes)), Combine::kAdd, Order::kFixed);
   if (padding_row >= 0 && padding_row < rows) sums.select(0, padding_row).zero_();
   if (scale_by_frequency) {
     const at::Tensor counts = NewTensor({rows}, at::kLong).zero_();
@@ -62,7 +63,8 @@ at::Tensor& Renormalize(at::Tensor& weight, const at::Tensor& indices, double ma
 
 void CheckBags(const at::Tensor& weight, const at::Tensor& indices, const at::Tensor& offsets, int64_t mode,
                const std::optional<at::Tensor>& scales) {
-  TORCH_CHECK(indices.dim() == 1, "input has to be a 1D Tensor, but got Tensor of dimension ", indices.dim());
+  TORCH_CHECK(indices.dim() == 1 || indices.dim() == 2,
+              "input has to be a 1D or 2D Tensor, but got Tensor of dimension ", indices.dim());
   TORCH_CHECK(offsets.dim() == 1, "offsets has to be a 1D Tensor, but got Tensor of dimension ", offsets.dim());
   TORCH_CHECK(weight.dim() == 2, "weight has to be a 2D Tensor, but got Tensor of dimension ", weight.dim());
   TORCH_CHECK(mode >= 0 && mode <= 2, "embedding_bag: mode has to be 0 (sum), 1 (mean) or 2 (max), but got ", mode);
@@ -80,9 +82,10 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> EmbeddingBag(
     bool /*scale_by_frequency*/, int64_t mode, bool /*sparse*/, const std::optional<at::Tensor>& scales,
     bool include_last_offset, int64_t padding_row) {
   const at::ScalarType index_type = at::promoteTypes(given_indices.scalar_type(), given_offsets.scalar_type());
-  const at::Tensor indices = given_indices.to(index_type).contiguous();
   const at::Tensor offsets = given_offsets.to(index_type).contiguous();
+  at::Tensor indices = given_indices.to(index_type).contiguous();
   CheckBags(weight, indices, offsets, mode, scales);
+  indices = indices.view(-1);
   const int64_t bags = offsets.numel() - (include_last_offset ? 1 : 0);
   TORCH_CHECK(bags >= 0, "include_last_offset: number of offset should be at least 1");
 
@@ -110,7 +113,12 @@ at::Tensor EmbeddingBagBackward(const at::Tensor& grad, const at::Tensor& indice
                                 int64_t padding_row) {
   const auto bag_mode = static_cast<BagMode>(mode);
   if (bag_mode == BagMode::kMax) {
-    return grad.new_zeros({rows, grad.size(1)}).scatter_add_(0, argmax.clamp_min(0), grad.where(argmax.ge(0), 0));
+    at::Tensor sums = grad.new_zeros({rows, grad.size(1)});
+    TORCH_CHECK(argmax.sizes() == grad.sizes(),
+                "embedding_bag_backward: expected maximum_indices of the shape of grad");
+    Scatter(mydev::cuda::SelectElements(Out(sums), 0, In(argmax.clamp_min(0))), In(grad.where(argmax.ge(0), 0)),
+            Combine::kAdd, Order::kFixed);
+    return sums;
   }
   const at::Tensor per_row =
       bag_mode == BagMode::kMean ? grad.div(sizes.narrow(0, 0, grad.size(0)).clamp_min(1).unsqueeze(1)) : grad;

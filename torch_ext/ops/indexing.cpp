@@ -6,6 +6,7 @@
 #include <ATen/native/IndexKernel.h>
 #include <ATen/native/TensorAdvancedIndexingUtils.h>
 #include <ATen/ops/gather_meta.h>
+#include <ATen/ops/index_fill_native.h>
 #include <ATen/ops/index_meta.h>
 #include <ATen/ops/scalar_tensor.h>
 
@@ -19,11 +20,11 @@ namespace torch_mydev {
 
 using mydev::cuda::Combine;
 using mydev::cuda::Negative;
+using mydev::cuda::Order;
 using mydev::cuda::Selection;
 
-void Scatter(const Selection& target, const mydev::Tensor& values, Combine combine) {
-  using mydev::cuda::Order;
-  const Order order = at::globalContext().deterministicAlgorithms() ? Order::kFixed : Order::kAny;
+void Scatter(const Selection& target, const mydev::Tensor& values, Combine combine, Order order) {
+  if (at::globalContext().deterministicAlgorithms()) order = Order::kFixed;
   Check(mydev::cuda::Scatter(target, values, combine, order, OpStream()));
 }
 
@@ -148,8 +149,14 @@ at::Tensor& IndexPut(at::Tensor& self, const Indices& indices, const at::Tensor&
   TORCH_CHECK(values.scalar_type() == self.scalar_type(),
               "Index put requires the source and destination dtypes match, got ", self.scalar_type(),
               " for the destination and ", values.scalar_type(), " for the source.");
-  Scatter(target, In(values), accumulate ? Combine::kAdd : Combine::kAssign);
+  Scatter(target, In(values), accumulate ? Combine::kAdd : Combine::kAssign, accumulate ? Order::kFixed : Order::kAny);
   return self;
+}
+
+// As between brackets, the index may be on the CPU.
+template <class Value>
+at::Tensor& FillSlices(at::Tensor& self, int64_t dim, const at::Tensor& index, const Value& value) {
+  return at::native::index_fill_(self, dim, index.to(self.device()), value);
 }
 
 // The rest are the ends of ATen's own functions, which have checked the arguments and lined them up in an iterator.
@@ -186,7 +193,9 @@ MYDEV_CUDA_OPS(table) {
   at::native::index_fill_stub.set_privateuse1_dispatch_ptr(&IndexFill);
   at::native::take_stub.set_privateuse1_dispatch_ptr(&Take);
   at::native::put_stub.set_privateuse1_dispatch_ptr(&Put);
-  AddPortable(table, {"index_fill_.int_Scalar", "index_fill_.int_Tensor", "take", "take.out", "put_"});
+  table.Add("index_fill_.int_Scalar", &FillSlices<at::Scalar>);
+  table.Add("index_fill_.int_Tensor", &FillSlices<at::Tensor>);
+  AddPortable(table, {"take", "take.out", "put_"});
 }
 
 }  // namespace torch_mydev

@@ -7,8 +7,9 @@
 
 namespace torch_mydev {
 
-// In a fixed order if torch.use_deterministic_algorithms asks for it.
-void Scatter(const mydev::cuda::Selection& target, const mydev::Tensor& values, mydev::cuda::Combine combine);
+// torch.use_deterministic_algorithms fixes the order of every scatter.
+void Scatter(const mydev::cuda::Selection& target, const mydev::Tensor& values, mydev::cuda::Combine combine,
+             mydev::cuda::Order order = mydev::cuda::Order::kAny);
 
 // Refuses a number that the target's dtype cannot hold, as the CPU does.
 void ScatterFill(const mydev::cuda::Selection& target, const at::Scalar& value);

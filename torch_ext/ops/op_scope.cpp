@@ -18,6 +18,7 @@ struct CpuArgument {
 // Besides 0-dim inputs, these are the tensors that CUDA's ops take on the CPU.
 constexpr CpuArgument kCpuArguments[] = {
     {"index", "indices"},
+    {"index_fill", "index"},
     {"bernoulli", "p"},
     {"ctc_loss", "targets"},
     {"ctc_loss", "input_lengths"},

@@ -38,7 +38,7 @@ void RunPortableInScope(const OpFacts& facts, torch::jit::Stack& stack) {
 
 mydev::cuda::Operand ErrorOperand(std::string_view message) {
   return mydev::cuda::Operand::Struct(
-      "ErrorSink", Check(mydev::cuda::GetErrorSink(OpStream().device, absl::StatusCode::kInvalidArgument, message)));
+      "ErrorSink", Check(mydev::cuda::GetErrorSink(OpStream(), absl::StatusCode::kInvalidArgument, message)));
 }
 
 bool HaveSameLayout(const at::Tensor& a, const at::Tensor& b) {

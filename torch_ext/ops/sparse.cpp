@@ -76,7 +76,8 @@ at::Tensor Coalesce(const at::Tensor& self) {
   at::DimVector value_sizes(self._values().sizes());
   value_sizes[0] = unique.numel();
   return NewSparse(indices.new_empty({indices.size(0), unique.numel()}).index_copy_(1, places, indices),
-                   self._values().new_zeros(value_sizes).index_add_(0, places, self._values()), self.sizes(),
+                   self._values().new_zeros(value_sizes).index_put_({places}, self._values(), /*accumulate=*/true),
+                   self.sizes(),
                    /*coalesced=*/true);
 }
 

@@ -6,12 +6,20 @@
 namespace mydev::device {
 
 MYDEV_INLINE void report_error(const ErrorSink& sink, int64_t first = 0, int64_t second = 0) {
-  if (atomicExch(sink.claim, 1) != 0) return;
-  volatile ErrorRecord* record = sink.record;
-  record->values[0] = first;
-  record->values[1] = second;
+  const ErrorOrigin origin = sink.replayed != nullptr ? *sink.replayed : sink.origin;
+  const uint64_t ticket = origin.ticket;
+  if (atomicExch(sink.claims + ticket % kErrorRecords, ticket) == ticket) return;
+  volatile ErrorLog* log = sink.log;
+  volatile ErrorRecord& record = log->records[ticket % kErrorRecords];
+  record.values[0] = first;
+  record.values[1] = second;
+  record.origin.ticket = origin.ticket;
+  record.origin.stream = origin.stream;
+  record.origin.thread = origin.thread;
   __threadfence_system();
-  record->site = sink.site;
+  record.site = sink.site;
+  __threadfence_system();
+  log->has_news = 1;
 }
 
 // Whether 0 <= index < size. If not, the error is reported and the caller must not use the index.

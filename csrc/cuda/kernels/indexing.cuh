@@ -66,16 +66,55 @@ MYDEV_INLINE int64_t scatter_key(int64_t offset, const IndexedDims& dims, auto..
   return follow_indices(offset, dims, indices...) ? offset : -1;
 }
 
-// The thread of the first of equal sorted keys combines their values, in their original order.
+// Where the partial results of a level's chunks start. Level 0 is the values themselves.
+MYDEV_INLINE int64_t first_chunk(const SortedKeys& sorted, int level) {
+  int64_t first = 0;
+  for (int below = 1; below < level; ++below) first += sorted.count >> (kLogScatterChunk * below);
+  return first;
+}
+
+// Whether a chunk of this level starts at `position`, and has one key throughout.
+MYDEV_INLINE bool is_uniform_chunk(const SortedKeys& sorted, int level, int64_t position) {
+  const int64_t size = int64_t{1} << (kLogScatterChunk * level);
+  return (position & (size - 1)) == 0 && position + size <= sorted.count &&
+         sorted.keys[position] == sorted.keys[position + size - 1];
+}
+
+// `values` and `partials` point to one column of their first row.
+template <class T>
+MYDEV_INLINE Compute<T> chunk_value(const T* values, const Compute<T>* partials, const SortedKeys& sorted, int level,
+                                    int64_t chunk) {
+  return level == 0 ? load(values + sorted.order[chunk] * sorted.row_length)
+                    : partials[(first_chunk(sorted, level) + chunk) * sorted.row_length];
+}
+
 template <class Combine, class T>
-MYDEV_INLINE void scatter_run(const T* values, T* target, int64_t position, const int64_t* keys, const int64_t* order,
-                              int64_t count, int64_t value_stride) {
-  const int64_t key = keys[position];
-  if (key < 0 || (position > 0 && keys[position - 1] == key)) return;
+MYDEV_INLINE void combine_chunk(const T* values, Compute<T>* partials, int64_t chunk, int level,
+                                const SortedKeys& sorted) {
+  if (!is_uniform_chunk(sorted, level, chunk << (kLogScatterChunk * level))) return;
+  const int64_t first = chunk << kLogScatterChunk;
+  Compute<T> total = chunk_value(values, partials, sorted, level - 1, first);
+#pragma unroll 4
+  for (int i = 1; i < 1 << kLogScatterChunk; ++i) {
+    total = Combine::combine(total, chunk_value(values, partials, sorted, level - 1, first + i));
+  }
+  partials[(first_chunk(sorted, level) + chunk) * sorted.row_length] = total;
+}
+
+// The thread of the first of equal keys combines their values in their original order, by the largest chunks that fit.
+template <class Combine, class T>
+MYDEV_INLINE void scatter_run(const T* values, const Compute<T>* partials, T* target, int64_t position,
+                              const SortedKeys& sorted) {
+  const int64_t key = sorted.keys[position];
+  if (key < 0 || (position > 0 && sorted.keys[position - 1] == key)) return;
   Compute<T> total = load(target + key);
 #pragma unroll 1
-  for (; position < count && keys[position] == key; ++position) {
-    total = Combine::combine(total, load(values + order[position] * value_stride));
+  while (position < sorted.count && sorted.keys[position] == key) {
+    int level = 0;
+    while (is_uniform_chunk(sorted, level + 1, position)) ++level;
+    total =
+        Combine::combine(total, chunk_value(values, partials, sorted, level, position >> (kLogScatterChunk * level)));
+    position += int64_t{1} << (kLogScatterChunk * level);
   }
   target[key] = cast<T>(total);
 }

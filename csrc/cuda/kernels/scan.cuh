@@ -102,7 +102,7 @@ struct SelectionOp : SelectionParams {
   template <int kWidth>
   MYDEV_INLINE void store(const RunPiece<kWidth>& piece, int64_t, int64_t, const int64_t (&counts)[kWidth],
                           const auto& mask) const {
-    if (too_short.record && counts[kWidth - 1] > capacity) report_error(too_short, capacity);
+    if (too_short.log && counts[kWidth - 1] > capacity) report_error(too_short, capacity);
     uint32_t selected = 0;
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) selected |= uint32_t{cast<bool>(mask[i])} << i;

@@ -33,7 +33,7 @@ struct SelectionParams {
   void* list;
   int64_t capacity;
   int64_t list_strides[2];
-  ErrorSink too_short;      // Without a record, a short list just ends early.
+  ErrorSink too_short;      // Without a log, a short list just ends early.
   Shape<int64_t> shape;     // Of the mask.
   Strided<int64_t> tensor;  // What it selects from.
 };

@@ -21,9 +21,9 @@ absl::Status EmbeddingBag(const EmbeddingBagArguments& arguments, Stream stream)
   bags.row_stride = table.stride(0);
   bags.padding_row = arguments.padding_row;
   bags.mode = arguments.mode;
-  MYDEV_ASSIGN_OR_RETURN(bags.bad_index, GetIndexErrorSink(table.device()));
+  MYDEV_ASSIGN_OR_RETURN(bags.bad_index, GetIndexErrorSink(stream));
   MYDEV_ASSIGN_OR_RETURN(
-      bags.bad_offset, GetErrorSink(table.device(), absl::StatusCode::kInvalidArgument,
+      bags.bad_offset, GetErrorSink(stream, absl::StatusCode::kInvalidArgument,
                                     "'offsets' must rise from 0 to at most $1, the number of indices, but holds $0."));
   return Map({"embedding.cuh", Instantiate("reduce_bag", arguments.indices.dtype())}, table.dtype(), arguments.out,
              {Operand::Address(table.Select(0, 0)), Operand::Offset({1, 0}), Operand::Offset({0, 1}),

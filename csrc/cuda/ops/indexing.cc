@@ -26,11 +26,11 @@ std::string WithCombine(std::string_view function, Combine combine) {
 
 // `operands` and then the selection's indices. With `unit_bytes`, the kernel's pointers are to bytes.
 absl::StatusOr<std::vector<Operand>> WithIndices(std::vector<Operand> operands, const Selection& selection,
-                                                 int unit_bytes = 0) {
+                                                 Stream stream, int unit_bytes = 0) {
   MYDEV_REQUIRE(selection.dims.size() <= device::kMaxIndices, kUnimplemented, "kernels take at most ",
                 device::kMaxIndices, " index tensors, but there are ", selection.dims.size(), ".");
   device::IndexedDims dims{};
-  MYDEV_ASSIGN_OR_RETURN(dims.errors, GetIndexErrorSink(selection.base.device()));
+  MYDEV_ASSIGN_OR_RETURN(dims.errors, GetIndexErrorSink(stream));
   dims.wraps = selection.negative == Negative::kFromEnd;
   dims.unit_bytes = unit_bytes;
   for (size_t i = 0; i < selection.dims.size(); ++i) {
@@ -61,12 +61,13 @@ absl::Status MoveUnits(std::string_view function, const Tensor& plain, Selection
     dim.index = dim.index.AsStrided(move.to.sizes(), dim.index.BroadcastStrides(plain.sizes()));
   }
   MYDEV_ASSIGN_OR_RETURN(const auto operands, WithIndices({Operand::Address(move.to), Operand::Address(move.from)},
-                                                          selection, move.unit_bytes));
+                                                          selection, stream, move.unit_bytes));
   return ForEach({kIndexingFile, function}, DType::kUInt8, move.to.sizes(), operands, stream);
 }
 
 absl::Status ScatterAtomically(const Selection& target, Operand value, Combine combine, Stream stream) {
-  MYDEV_ASSIGN_OR_RETURN(const auto operands, WithIndices({std::move(value), Operand::Address(target.base)}, target));
+  MYDEV_ASSIGN_OR_RETURN(const auto operands,
+                         WithIndices({std::move(value), Operand::Address(target.base)}, target, stream));
   return ForEach({kIndexingFile, WithCombine("scatter_value", combine)}, target.base.dtype(), target.base.sizes(),
                  operands, stream);
 }
@@ -92,6 +93,32 @@ absl::Status ScatterInComputeType(Selection target, const Tensor& values, Combin
   target.base = memory.AsStrided(target.base.sizes(), target.base.strides());
   MYDEV_RETURN_IF_ERROR(ScatterAtomically(target, values, combine, stream));
   return Copy(narrow, wide, stream);
+}
+
+// `target` has a first dimension of stride 0, with a position for each key. `rows` is contiguous and as large.
+absl::Status CombineRuns(const Tensor& target, const Tensor& rows, const Tensor& keys, const Tensor& order,
+                         Combine combine, Stream stream) {
+  Dims sizes(target.sizes().begin(), target.sizes().end());
+  Dims strides = ContiguousStrides(sizes);
+  const device::SortedKeys sorted = {static_cast<const int64_t*>(keys.data()),
+                                     static_cast<const int64_t*>(order.data()), sizes[0], std::exchange(strides[0], 0)};
+  const Operand described = Operand::Struct("SortedKeys", sorted);
+  Dims position(sizes.size(), 0);
+  position[0] = 1;
+  constexpr int64_t kChunk = int64_t{1} << device::kLogScatterChunk;
+  MYDEV_ASSIGN_OR_RETURN(const Tensor partials, Empty({CeilDiv(sorted.count, kChunk - 1), sorted.row_length},
+                                                      ComputeType(rows.dtype()), stream));
+  const auto columns_of = [&](const Tensor& matrix) { return Operand::Address(matrix.AsStrided(sizes, strides)); };
+  for (int64_t level = 1; (sizes[0] /= kChunk) > 0; ++level) {
+    MYDEV_RETURN_IF_ERROR(ForEach({kIndexingFile, WithCombine("combine_chunk", combine)}, rows.dtype(), sizes,
+                                  {columns_of(rows), columns_of(partials), Operand::Offset(position),
+                                   Operand::Exact(level, DType::kInt32), described},
+                                  stream));
+  }
+  sizes[0] = sorted.count;
+  return ForEach(
+      {kIndexingFile, WithCombine("scatter_run", combine)}, rows.dtype(), sizes,
+      {columns_of(rows), columns_of(partials), Operand::Address(target), Operand::Offset(position), described}, stream);
 }
 
 // Sorts the offsets of the slices, so that each element has one writer.
@@ -121,7 +148,7 @@ absl::Status ScatterInOrder(const Selection& target, const Tensor& values, Combi
   for (IndexedDim& dim : slices.dims)
     dim.index = dim.index.AsStrided(key_sizes, dim.index.BroadcastStrides(base.sizes()));
   MYDEV_ASSIGN_OR_RETURN(const Tensor keys, Empty(key_sizes, DType::kInt64, stream));
-  MYDEV_ASSIGN_OR_RETURN(const auto operands, WithIndices({Operand::Offset(base.strides())}, slices));
+  MYDEV_ASSIGN_OR_RETURN(const auto operands, WithIndices({Operand::Offset(base.strides())}, slices, stream));
   MYDEV_RETURN_IF_ERROR(
       Map({kIndexingFile, "scatter_key", /*vectorize=*/false}, DType::kInt64, keys, operands, stream));
   MYDEV_ASSIGN_OR_RETURN(const Tensor sorted, Empty({count}, DType::kInt64, stream));
@@ -129,16 +156,7 @@ absl::Status ScatterInOrder(const Selection& target, const Tensor& values, Combi
   MYDEV_RETURN_IF_ERROR(Sort(keys.AsStrided({count}, {1}), /*descending=*/false, sorted, order, stream));
 
   MYDEV_ASSIGN_OR_RETURN(const Tensor rows, Contiguous(values.Permute(keys_first), base.dtype(), stream));
-  Dims row_strides = ContiguousStrides(run_sizes);
-  const int64_t row_length = std::exchange(row_strides[0], 0);
-  Dims position(run_sizes.size(), 0);
-  position[0] = 1;
-  return ForEach({kIndexingFile, WithCombine("scatter_run", combine)}, base.dtype(), run_sizes,
-                 {Operand::Address(rows.AsStrided(run_sizes, row_strides)),
-                  Operand::Address(base.AsStrided(run_sizes, run_strides)), Operand::Offset(position),
-                  Operand::Address(sorted.Select(0, 0)), Operand::Address(order.Select(0, 0)),
-                  Operand::Exact(count, DType::kInt64), Operand::Exact(row_length, DType::kInt64)},
-                 stream);
+  return CombineRuns(base.AsStrided(run_sizes, run_strides), rows, sorted, order, combine, stream);
 }
 
 // Converting a large table costs more than sorting a few updates to it.
@@ -181,7 +199,8 @@ absl::Status Scatter(const Selection& target, const Tensor& values, Combine comb
   const bool rounds = (combine == Combine::kAdd || combine == Combine::kMultiply) && ComputeType(dtype) != dtype;
   const bool lacks_atomics = (combine != Combine::kAssign && IsInteger(dtype) && ElementSize(dtype) == 1) ||
                              (combine == Combine::kMultiply && dtype == DType::kComplex128);
-  if (order == Order::kFixed || lacks_atomics || (rounds && IsFewUpdates(target))) {
+  const bool order_matters = combine == Combine::kAssign || !IsInteger(dtype);
+  if ((order == Order::kFixed && order_matters) || lacks_atomics || (rounds && IsFewUpdates(target))) {
     return ScatterInOrder(target, expanded, combine, stream);
   }
   if (combine == Combine::kAssign) return MoveUnits("scatter_units", expanded, target, stream);

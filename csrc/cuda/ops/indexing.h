@@ -1,5 +1,5 @@
 // Every kind of indexing is a gather from, or a scatter to, a Selection. An index out of range touches no memory, and
-// the next synchronisation of the device reports it.
+// the next wait for its stream reports it.
 #pragma once
 
 #include <cstdint>
@@ -38,7 +38,7 @@ enum class Combine : uint8_t { kAssign, kAdd, kMultiply, kMaximum, kMinimum };
 
 enum class Order : uint8_t {
   kAny,
-  kFixed,  // Values for the same element are combined in row-major order. Slower: it sorts.
+  kFixed,  // Values for one element are combined in row-major order, long runs by chunks. Slower: it sorts.
 };
 
 // `values` is broadcast, and converted unless it is assigned. Sums and products of narrow floats round once.

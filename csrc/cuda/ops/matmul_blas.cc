@@ -66,7 +66,9 @@ bool IsBias(const GemmOutput& output, int row_dim) {
 
 absl::StatusOr<bool> TryBlas(const Tensor& a, const Tensor& b, const GemmOutput& output, bool allow_tf32,
                              Stream stream) {
-  if (!GetBlas()) return false;
+  // Its kernels count batches along a dimension of the grid that ends here.
+  constexpr int64_t kMostBatches = 65535;
+  if (!GetBlas() || output.batches() > kMostBatches) return false;
   const Tensor& out = output.tensor;
   const std::optional<lt::DataType> operand_type = BlasType(a.dtype());
   const std::optional<lt::DataType> result_type = BlasType(out.dtype());

@@ -12,9 +12,9 @@ namespace {
 
 constexpr std::string_view kNllLossFile = "nll_loss.cuh";
 
-absl::StatusOr<Operand> Params(const Tensor& scores, const NllTarget& target) {
+absl::StatusOr<Operand> Params(const Tensor& scores, const NllTarget& target, Stream stream) {
   MYDEV_ASSIGN_OR_RETURN(const device::ErrorSink sink,
-                         GetErrorSink(scores.device(), absl::StatusCode::kOutOfRange,
+                         GetErrorSink(stream, absl::StatusCode::kOutOfRange,
                                       "Target $0 is out of bounds. With $1 classes, it must be below that and not "
                                       "negative, or be ignore_index."));
   const std::optional<Tensor>& weights = target.weights;
@@ -27,7 +27,7 @@ Operand FirstClass(const Tensor& scores) { return Operand::Address(scores.Select
 
 // Returns the weight of each loss.
 absl::StatusOr<Tensor> Terms(const Tensor& scores, const NllTarget& target, const Tensor& losses, Stream stream) {
-  MYDEV_ASSIGN_OR_RETURN(const Operand params, Params(scores, target));
+  MYDEV_ASSIGN_OR_RETURN(const Operand params, Params(scores, target, stream));
   MYDEV_ASSIGN_OR_RETURN(Tensor weights, Empty(losses.sizes(), ComputeType(scores.dtype()), stream));
   MYDEV_RETURN_IF_ERROR(
       ForEach({kNllLossFile, "nll_term"}, DType::kInt64, losses.sizes(),
@@ -52,7 +52,7 @@ absl::Status NllLoss(const Tensor& scores, const NllTarget& target, bool take_me
 
 absl::Status NllLossBackward(const Tensor& grad, const NllTarget& target, const std::optional<Tensor>& total_weight,
                              const Tensor& grad_scores, Stream stream) {
-  MYDEV_ASSIGN_OR_RETURN(const Operand params, Params(grad_scores, target));
+  MYDEV_ASSIGN_OR_RETURN(const Operand params, Params(grad_scores, target, stream));
   MYDEV_RETURN_IF_ERROR(Fill(grad_scores, 0.0, stream));
   return ForEach({kNllLossFile, "nll_grad"}, grad_scores.dtype(), target.classes.sizes(),
                  {Operand::Exact(target.classes), FirstClass(grad_scores), grad,

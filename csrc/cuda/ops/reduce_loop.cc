@@ -104,12 +104,14 @@ LaunchShape ShareOut(ReducePlan<Index>& plan, int64_t group_state_bytes) {
 }
 
 // How many blocks share each column, of which a thread would otherwise take `steps`.
-int64_t CountSplits(const Job& job, int64_t steps, const LaunchShape& shape, int device) {
+absl::StatusOr<int64_t> CountSplits(const Job& job, const Kernel& kernel, int64_t steps, const LaunchShape& shape,
+                                    Stream stream) {
   if (steps <= kStepsPerSplit) return 1;
-  const int64_t splits = std::min(ResidentBlocks(device, shape.block.x) / shape.grid.x, steps / kStepsPerSplit);
+  MYDEV_ASSIGN_OR_RETURN(const int64_t resident, kernel.ResidentBlocks(stream, shape.block.x));
+  const int64_t splits = std::min(resident / shape.grid.x, steps / kStepsPerSplit);
   // Shorter shares are worth it to reach every multiprocessor, while partial results add a tenth of the bytes.
   const int64_t affordable = job.reduced.numel() * job.inputs[0].element_size() / (int64_t{20} * job.op.state_bytes);
-  const int64_t filling = CeilDiv(GetEngine().properties(device).multiprocessors, shape.grid.x);
+  const int64_t filling = CeilDiv(GetEngine().properties(stream.device).multiprocessors, shape.grid.x);
   return std::max(splits, std::min({filling, steps / kStepsPerThread, affordable}));
 }
 
@@ -131,7 +133,7 @@ absl::Status Launch(const Job& job, Stream stream) {
   MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, FindKernel(job, kIndexType<Index>, width));
   ReducePlan<Index> plan = MakePlan<Index>(job, width);
   LaunchShape shape = ShareOut(plan, width * job.op.state_bytes);
-  const int64_t splits = CountSplits(job, plan.steps / plan.depth, shape, stream.device);
+  MYDEV_ASSIGN_OR_RETURN(const int64_t splits, CountSplits(job, kernel, plan.steps / plan.depth, shape, stream));
   if (splits <= 1) return kernel.LaunchWith(stream, shape, {ParamsOf(plan), job.op.params});
 
   MYDEV_ASSIGN_OR_RETURN(const BufferPtr partials,

@@ -13,9 +13,8 @@ constexpr int64_t kSharedBlockThreads = 128;
 // With this many, a row of 1,024 floats stays within a warp and needs no barrier.
 constexpr int64_t kRowStepsPerThread = 8;
 constexpr int64_t kStaticSharedBytes = 2048;
-// Rows share their column vectors if a block can hold this many of them, and still leave room for another block.
+// Rows share their column vectors if a block can hold this many of them within SharingBlockBytes().
 constexpr int64_t kSharingRows = 8;
-constexpr int64_t kSharingBlockBytes = 80 * 1024;
 constexpr int64_t kFewestSharingBlocks = 8;
 // A row has one block. Longer rows are better spread over the device, even though that reads them twice.
 constexpr int64_t kLongestRow = 262'144;
@@ -25,6 +24,9 @@ constexpr int64_t kFewRows = 32;
 // Narrower rows would leave most of a block idle while it sums.
 constexpr int64_t kFewestSummedVectors = 64;
 constexpr int64_t kMostSummingBlocksEach = 4;
+
+// Leaves room for another block on the multiprocessor, with its static memory.
+int64_t SharingBlockBytes(int device) { return std::min<int64_t>(80 * 1024, RoomForRows(device) / 2); }
 
 RowLaunch MakeLaunch(int64_t rows, int64_t columns, int64_t lanes, int64_t threads, int64_t staged_steps,
                      int operands) {
@@ -67,7 +69,7 @@ RowLaunch PlanRows(const Tensor& first, int64_t rows, int64_t columns, int opera
     const int64_t threads = kSharingRows * std::max<int64_t>(lanes, kWarp);
     const RowLaunch launch = WithColumnVectors(
         MakeLaunch(rows, columns, lanes, threads, CeilDiv(vectors, lanes), operands), column_vectors, vector_dtype);
-    if (launch.shape.shared_bytes <= std::min(room, kSharingBlockBytes) &&
+    if (launch.shape.shared_bytes <= SharingBlockBytes(first.device()) &&
         launch.shape.block.x <= device::kMaxRowThreads)
       return launch;
   }
@@ -97,7 +99,7 @@ std::optional<RowLaunch> PlanSummedRows(const Tensor& first, int operands, DType
   for (int64_t lanes = threads / device::kMaxSummedRows; lanes <= threads; lanes *= 2) {
     RowLaunch launch = WithColumnVectors(MakeLaunch(rows, columns, lanes, threads, CeilDiv(vectors, lanes), operands),
                                          1, vector_dtype);
-    if (launch.shape.shared_bytes > std::min(room, kSharingBlockBytes)) continue;
+    if (launch.shape.shared_bytes > SharingBlockBytes(first.device())) continue;
     const int64_t blocks_each = std::min(kMostSummingBlocksEach, room / launch.shape.shared_bytes);
     const int64_t most_blocks =
         std::min({blocks_each * multiprocessors, ResidentBlocks(first.device(), threads), affordable_blocks});

@@ -56,7 +56,7 @@ absl::Status ScanAlong(const DeviceOp& op, const Tensor& input, int dim, Stream 
 }
 
 absl::Status Select(std::string_view action, const Tensor& mask, const device::SelectionParams& params, Stream stream) {
-  if (params.capacity == 0 && !params.too_short.record) return absl::OkStatus();
+  if (params.capacity == 0 && !params.too_short.log) return absl::OkStatus();
   return Scan({kScanFile, Instantiate("SelectionOp", action), sizeof(int64_t), ParamsOf(params)}, mask, mask.numel(), 1,
               stream);
 }
@@ -66,7 +66,7 @@ absl::Status MoveSelected(const Tensor& tensor, const Tensor& mask, const Tensor
   device::ErrorSink too_short{};
   if (!to_list) {
     MYDEV_ASSIGN_OR_RETURN(too_short,
-                           GetErrorSink(stream.device, absl::StatusCode::kInvalidArgument,
+                           GetErrorSink(stream, absl::StatusCode::kInvalidArgument,
                                         "Number of elements of source < number of ones in mask. It has $0."));
   }
   return Select(Instantiate("MoveSelected", BitsType(tensor.element_size()), to_list), mask.Expand(tensor.sizes()),

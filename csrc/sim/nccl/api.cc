@@ -15,10 +15,19 @@
 namespace mydev::sim::nccl {
 namespace {
 
+constexpr int kVersion = 22809;
+constexpr unsigned kConfigMagic = 0xcafebeef;
 constexpr std::string_view kIdPrefix = "mydev_sim_nccl/";
 
 struct UniqueId {
   std::array<char, 128> text;
+};
+
+struct Config {
+  size_t size;
+  unsigned magic;
+  unsigned version;
+  int blocking;
 };
 
 struct Launch {
@@ -103,6 +112,7 @@ int DeviceOf(CUstream stream) {
 Result Add(const Operation& operation, uintptr_t handle, CUstream stream) {
   const Result result = Reported([&] {
     std::shared_ptr<Communicator> communicator = Find(handle);
+    if (communicator->in_progress) throw Failure(kInvalidArgument, "the last call on comm may still be in progress");
     CheckArguments(operation, communicator->rank, communicator->size, communicator->device);
     if (DeviceOf(stream) != communicator->device) throw Failure(kInvalidArgument, "the stream is another device's");
     if (group_depth == 0) return Queue({std::move(communicator), stream, {operation}});
@@ -125,9 +135,15 @@ void SetLastError(const std::string& details) {
 extern "C" {
 #pragma GCC visibility push(default)
 
+Result ncclGetVersion(int* version) {
+  *version = kVersion;
+  return kSuccess;
+}
+
 const char* ncclGetErrorString(Result result) {
-  constexpr std::array kTexts = {"no error",         "unhandled cuda error", "unhandled system error", "internal error",
-                                 "invalid argument", "invalid usage",        "remote process exited"};
+  constexpr std::array kTexts = {
+      "no error",         "unhandled cuda error", "unhandled system error", "internal error",
+      "invalid argument", "invalid usage",        "remote process exited",  "operation in progress"};
   return static_cast<size_t>(result) < kTexts.size() ? kTexts[result] : "unknown result code";
 }
 
@@ -159,8 +175,23 @@ Result ncclCommInitRank(uintptr_t* comm, int size, UniqueId id, int rank) {
   });
 }
 
+Result ncclCommInitRankConfig(uintptr_t* comm, int size, UniqueId id, int rank, const Config* config) {
+  if (config->size < sizeof(Config) || config->magic != kConfigMagic) {
+    return Reported([] { throw Failure(kInvalidArgument, "config is not from NCCL_CONFIG_INITIALIZER"); });
+  }
+  const Result result = ncclCommInitRank(comm, size, id, rank);
+  if (result != kSuccess || config->blocking != 0) return result;
+  Find(*comm)->blocking = false;
+  Find(*comm)->in_progress = true;
+  return kInProgress;
+}
+
 Result ncclCommGetAsyncError(uintptr_t comm, Result* error) {
-  return Reported([&] { *error = Find(comm)->async_error; });
+  return Reported([&] {
+    const std::shared_ptr<Communicator> communicator = Find(comm);
+    communicator->in_progress = false;
+    *error = communicator->async_error;
+  });
 }
 
 Result ncclCommAbort(uintptr_t comm) {
@@ -190,9 +221,15 @@ Result ncclGroupEnd() {
   if (--group_depth > 0) return kSuccess;
   std::vector<Launch> launches = std::exchange(grouped, {});
   if (group_result != kSuccess) return std::exchange(group_result, kSuccess);
-  return Reported([&] {
-    for (Launch& launch : launches) Queue(std::move(launch));
+  bool blocking = true;
+  const Result result = Reported([&] {
+    for (Launch& launch : launches) {
+      launch.communicator->in_progress = !launch.communicator->blocking;
+      blocking = blocking && launch.communicator->blocking;
+      Queue(std::move(launch));
+    }
   });
+  return result != kSuccess || blocking ? result : kInProgress;
 }
 
 Result ncclBroadcast(const void* in, void* out, size_t count, int type, int root, uintptr_t comm, CUstream stream) {

@@ -22,6 +22,8 @@ struct Communicator {
   const int rank;
   const int size;
   const int device;
+  bool blocking = true;
+  std::atomic<bool> in_progress = false;  // After a non-blocking call, until someone asks.
   std::atomic<bool> aborted = false;
   std::atomic<Result> async_error = kSuccess;
   std::atomic<int> unfinished_groups = 0;

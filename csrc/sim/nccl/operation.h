@@ -10,7 +10,16 @@
 namespace mydev::sim::nccl {
 
 // ncclResult_t
-enum Result : int { kSuccess, kCudaError, kSystemError, kInternalError, kInvalidArgument, kInvalidUsage, kRemoteError };
+enum Result : int {
+  kSuccess,
+  kCudaError,
+  kSystemError,
+  kInternalError,
+  kInvalidArgument,
+  kInvalidUsage,
+  kRemoteError,
+  kInProgress
+};
 
 struct Failure : std::runtime_error {
   Failure(Result result, const std::string& details) : std::runtime_error(details), result(result) {}

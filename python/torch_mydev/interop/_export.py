@@ -37,7 +37,7 @@ class ExportedTensor:
         versioned = max_version is not None and max_version[0] >= 1
         to_capsule = torch._C._to_dlpack_versioned if versioned else torch._C._to_dlpack
         if dl_device is not None and tuple(dl_device) != place:
-            if dl_device[0] != DLDeviceType.kDLCPU or not copy:
+            if dl_device[0] != DLDeviceType.kDLCPU or copy is False:
                 raise BufferError(f"{self} cannot be shared with DLPack device {dl_device}. Move the tensor first.")
             return to_capsule(self.tensor.cpu())
         tensor = self.tensor.clone() if copy else self.tensor
@@ -78,7 +78,7 @@ class ExportedTensor:
 
 
 def export(tensor: torch.Tensor) -> ExportedTensor:
-    """Offers a tensor's memory to NumPy, CuPy, Numba or any consumer of DLPack. It never copies."""
+    """Offers a tensor's memory to NumPy, CuPy, Numba or any consumer of DLPack. Only that consumer may copy."""
     if not isinstance(tensor, torch.Tensor) or tensor.device.type != "mydev":
         what = f"a tensor on {tensor.device}" if isinstance(tensor, torch.Tensor) else type(tensor).__name__
         raise TypeError(f'export(): expected a mydev tensor, but got {what}. Move it with .to("mydev").')

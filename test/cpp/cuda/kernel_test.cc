@@ -146,7 +146,7 @@ TEST_F(Kernels, AFlaggedErrorNamesItsOpOnceAndLeavesTheDeviceUsable) {
   for (const int64_t index : {9, -2}) {
     {
       const OpNameScope name("lookup");
-      ASSERT_OK(kernel.Launch(DefaultStream(3), {{2}, {64}}, index, GetIndexErrorSink(3).value()));
+      ASSERT_OK(kernel.Launch(DefaultStream(3), {{2}, {64}}, index, GetIndexErrorSink(DefaultStream(3)).value()));
     }
     const absl::Status error = GetEngine().SynchronizeDevice(3);
     EXPECT_EQ(error.code(), absl::StatusCode::kOutOfRange);
