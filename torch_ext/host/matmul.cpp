@@ -8,8 +8,6 @@ namespace {
 
 using mydev::host::Matrices;
 
-constexpr int64_t kMinStreamedDepth = 32;
-
 Matrices MatricesOf(const at::Tensor& tensor) {
   return {Floats(tensor), tensor.dim() == 3 ? tensor.stride(0) : 0, tensor.stride(-2),
           tensor.size(-1) == 1 ? 1 : tensor.stride(-1)};
@@ -38,11 +36,7 @@ void MultiplyInto(const at::Tensor& out, const at::Tensor& left, const at::Tenso
                                         .c_batch_stride = out.size(-2) * out.size(-1),
                                         .c_row_stride = out.size(-1),
                                         .column_bias = bias};
-  if (product.rows <= mydev::host::kMaxStreamedRows && product.depth >= kMinStreamedDepth) {
-    Check(MultiplyFewRows(processor, product, MatricesOf(b)));
-  } else {
-    Check(Multiply(processor, product, mydev::host::StridedPanels(*processor.kernels, MatricesOf(b))));
-  }
+  Check(Multiply(processor, product, MatricesOf(b)));
 }
 
 // The classes of shape that are left to MKL.
@@ -51,8 +45,7 @@ bool IsWorthwhile(const at::Tensor& a, const at::Tensor& b) {
   const int64_t columns = b.size(-1);
   const bool lanes_mostly_empty = columns < 8;
   const bool transposing_dominates = a.stride(-1) != 1 && a.numel() > 1 << 16 && columns < 256;
-  const bool many_tiny_matrices =
-      a.dim() == 3 && a.size(0) > 64 && a.size(-1) < kMinStreamedDepth && rows * columns < 256;
+  const bool many_tiny_matrices = a.dim() == 3 && a.size(0) > 64 && a.size(-1) < 32 && rows * columns < 256;
   return !lanes_mostly_empty && !transposing_dominates && !many_tiny_matrices;
 }
 

@@ -27,7 +27,7 @@ class QueryBlock {
         attention_(attention),
         batch_(batch),
         head_(head),
-        streamed_(attention.queries <= kMaxStreamedRows),
+        streamed_(attention.IsStreamed()),
         value_stride_(RoundUp(attention.head_size, kMaxPanelWidth)),
         scores_(scratch),
         values_(scores_ + kTileRows * kScoreStride),
@@ -38,7 +38,7 @@ class QueryBlock {
     std::array<RunningSoftmax, kMaxQueryBlock> softmaxes;
     std::fill_n(softmaxes.begin(), queries.size(), RunningSoftmax{-std::numeric_limits<float>::infinity(), 0});
     for (int64_t q = queries.begin; q < queries.end; ++q) std::fill_n(Out(q), attention_.head_size, 0.F);
-    for (int64_t k = 0; k < KeysSeenBy(queries.end - 1); k += kKeyBlock) {
+    for (int64_t k = 0; k < attention_.KeysSeenBy(queries.end - 1); k += kKeyBlock) {
       LoadKeys({k, std::min(attention_.keys, k + kKeyBlock)});
       for (int64_t q = attention_.causal ? std::max(k, queries.begin) : queries.begin; q < queries.end;
            q += kTileRows) {
@@ -54,9 +54,6 @@ class QueryBlock {
 
  private:
   float* Out(int64_t query) const { return attention_.out.At(batch_, head_, query); }
-  int64_t KeysSeenBy(int64_t query) const {
-    return attention_.causal ? std::min(attention_.keys, query + 1) : attention_.keys;
-  }
 
   void LoadKeys(Range keys) {
     keys_ = keys;
@@ -69,26 +66,8 @@ class QueryBlock {
     StridedPanels(kernels_, {value_, 0, attention_.value.row_stride, 1}).Panels({0, rows, features}, value_panels_);
   }
 
-  // As the streamed product, from weights that have been laid out in panels `panel_depth` deep.
-  void MultiplyByPanels(const StreamedProduct& product, const float* panels, int64_t panel_depth) const {
-    Tile tile = {};
-    tile.a = product.x;
-    tile.a_stride = product.x_stride;
-    tile.next_a = product.x + kTileRows * product.x_stride;
-    tile.depth = product.depth;
-    tile.c_stride = product.out_stride;
-    tile.rows = product.rows;
-    Prefetcher nothing;
-    for (int64_t j = 0; j < product.columns; j += kernels_.panel_width) {
-      tile.panel = panels + j * panel_depth;
-      tile.c = product.out + j;
-      tile.columns = std::min<int64_t>(kernels_.panel_width, product.columns - j);
-      kernels_.multiply_tile(tile, nothing);
-    }
-  }
-
   void AddTile(Range queries, RunningSoftmax* softmaxes) const {
-    const auto visible = [&](int64_t query) { return std::min(keys_.end, KeysSeenBy(query)) - keys_.begin; };
+    const auto visible = [&](int64_t query) { return std::min(keys_.end, attention_.KeysSeenBy(query)) - keys_.begin; };
     const int rows = queries.size();
     const int64_t keys = visible(queries.end - 1);
     const int64_t head_size = attention_.head_size;
@@ -96,13 +75,13 @@ class QueryBlock {
     const StreamedProduct scores = {attention_.query.At(batch_, head_, queries.begin),
                                     attention_.query.row_stride,
                                     rows,
-                                    key_,
+                                    streamed_ ? key_ : key_panels_,
                                     attention_.key.row_stride,
                                     head_size,
                                     keys,
                                     scores_,
                                     kScoreStride};
-    streamed_ ? kernels_.dot_rows(scores) : MultiplyByPanels(scores, key_panels_, head_size);
+    streamed_ ? kernels_.dot_rows(scores) : MultiplyByPanels(kernels_, scores, head_size);
 
     std::array<float, kTileRows> corrections;
     for (int r = 0; r < rows; ++r) {
@@ -113,9 +92,10 @@ class QueryBlock {
       std::fill(row + visible(q), row + keys, 0.F);
     }
 
-    const StreamedProduct values = {scores_, kScoreStride, rows,    value_,       attention_.value.row_stride,
-                                    keys,    head_size,    values_, value_stride_};
-    streamed_ ? kernels_.sum_scaled_rows(values) : MultiplyByPanels(values, value_panels_, keys_.size());
+    const StreamedProduct values = {
+        scores_,   kScoreStride, rows,         streamed_ ? value_ : value_panels_, attention_.value.row_stride, keys,
+        head_size, values_,      value_stride_};
+    streamed_ ? kernels_.sum_scaled_rows(values) : MultiplyByPanels(kernels_, values, keys_.size());
     for (int r = 0; r < rows; ++r) {
       kernels_.blend(Out(queries.begin + r), corrections[r], values_ + r * value_stride_, head_size);
     }

@@ -1,6 +1,7 @@
 // softmax(query * key^T * scale + mask) * value, without ever holding the whole matrix of scores.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "csrc/host/kernels/processor.h"
@@ -38,9 +39,25 @@ struct Attention {
   HeadRows<const float> mask;  // Its data may be null.
   HeadRows<float> out;
   HeadRows<float> log_sum_exp;
+
+  int64_t KeysSeenBy(int64_t row) const { return causal ? std::min(keys, row + 1) : keys; }
+  // Whether scores are dot products with the keys where they lie. These round otherwise than the register tile.
+  bool IsStreamed() const { return queries <= kStreamedRows; }
+};
+
+struct AttentionGradients {
+  HeadRows<const float> out;
+  HeadRows<float> query;
+  HeadRows<float> key;
+  HeadRows<float> value;
 };
 
 // A query whose keys are all masked gets zeros.
 absl::Status Attend(const Processor& processor, const Attention& attention);
+
+// Only reads the results of Attend(). It recomputes the scores with the same bits: if they are large, any other
+// rounding gives other weights.
+absl::Status AttendBackward(const Processor& processor, const Attention& attention,
+                            const AttentionGradients& gradients);
 
 }  // namespace mydev::host

@@ -5,12 +5,16 @@
 #include <algorithm>
 #include <limits>
 #include <optional>
+#include <utility>
 
 namespace mydev::host {
 namespace {
 
 // Bounds what a thread reads of a again for each block.
 constexpr int64_t kMaxBandRows = 1536;
+// A transposed result is summed in scratch memory, a piece of at most this size at a time.
+constexpr int64_t kMaxTransposedRows = 768;
+constexpr int64_t kMaxTransposedColumns = 128;
 constexpr int64_t kMultiplyAddsPerThread = 1 << 18;
 // Laying out a panel takes about as long as multiplying this many rows by it.
 constexpr int64_t kLayoutCostInRows = 12;
@@ -51,7 +55,13 @@ class Worker {
         scratch_(scratch),
         panels_per_batch_(CeilDiv(product.columns, kernels.panel_width)),
         block_depth_(BlockDepth(product.depth)),
-        block_panels_(BlockFloats() / (block_depth_ * kernels.panel_width)) {}
+        block_panels_((product.c_is_transposed ? std::min(kMaxTransposedColumns, BlockFloats() / block_depth_)
+                                               : BlockFloats() / block_depth_) /
+                      kernels.panel_width) {}
+
+  static int64_t ScratchSize(const Product& product) {
+    return BlockFloats() + (product.c_is_transposed ? kMaxTransposedRows * kMaxTransposedColumns : 0);
+  }
 
   void MultiplyBand(Range rows) const {
     for (std::optional<Block> block = BlockAt(panels_.begin); block;) {
@@ -84,9 +94,13 @@ class Worker {
     const int64_t depth = block.depth.size();
     const int64_t steps =
         CeilDiv(rows.size(), kTileRows) * CeilDiv(block.columns.size(), width) * CeilDiv(depth, kPrefetchStep);
+    float* const c = product_.c + block.batch * product_.c_batch_stride;
+    const bool transposed = product_.c_is_transposed;
+    float* const sums =
+        transposed ? scratch_ + BlockFloats() : c + rows.begin * product_.c_row_stride + block.columns.begin;
     Tile tile = {};
     tile.a_stride = product_.a.row_stride;
-    tile.c_stride = product_.c_row_stride;
+    tile.c_stride = transposed ? RoundUp(block.columns.size(), kernels_.lanes) : product_.c_row_stride;
     tile.depth = depth;
     tile.accumulate = block.depth.begin > 0;
     tile.lines_per_step = CeilDiv(prefetcher.rows * prefetcher.lines_per_row, steps);
@@ -99,10 +113,17 @@ class Worker {
       for (int64_t j = block.columns.begin; j < block.columns.end; j += width) {
         tile.panel = panels + (j - block.columns.begin) * depth;
         tile.columns = std::min(width, block.columns.end - j);
-        tile.c = product_.c + block.batch * product_.c_batch_stride + i * tile.c_stride + j;
+        tile.c = sums + (i - rows.begin) * tile.c_stride + j - block.columns.begin;
         tile.column_bias = product_.column_bias ? product_.column_bias + j : nullptr;
         kernels_.multiply_tile(tile, prefetcher);
       }
+    }
+    if (!transposed || block.depth.end < product_.depth) return;
+    // A few rows of c at a time, so that each of its cache lines is written at once.
+    for (int64_t j = 0; j < block.columns.size(); j += kernels_.lanes) {
+      kernels_.transpose(
+          sums + j, tile.c_stride, rows.size(), std::min<int64_t>(kernels_.lanes, block.columns.size() - j),
+          c + (block.columns.begin + j) * product_.c_row_stride + rows.begin, product_.c_row_stride, /*pad=*/false);
     }
   }
 
@@ -116,6 +137,15 @@ class Worker {
   int64_t block_panels_;
 };
 
+// Whether b^T a^T is less work. It lays out a in place of b and transposes the result, which has the same bits.
+bool IsFasterTransposed(const Product& product, int64_t lanes) {
+  const auto cost = [&](int64_t rows, int64_t columns) { return (rows + kLayoutCostInRows) * RoundUp(columns, lanes); };
+  const int64_t transposing = kLayoutCostInRows * product.rows * product.columns / product.depth;
+  const int64_t bands = CeilDiv(product.columns, kMaxTransposedRows);
+  return bands * cost(CeilDiv(product.columns, bands), product.rows) + transposing <
+         cost(product.rows, product.columns);
+}
+
 }  // namespace
 
 absl::Status Multiply(const Processor& processor, const Product& product, const PanelSource& b) {
@@ -124,18 +154,33 @@ absl::Status Multiply(const Processor& processor, const Product& product, const 
   const int threads = processor.PartsFor(work, kMultiplyAddsPerThread);
   const int row_parts = RowParts(product, threads, width);
   const int panel_parts = threads / row_parts;
-  MYDEV_ASSIGN_OR_RETURN(float* scratch, Scratch(threads * BlockFloats()));
+  const int64_t scratch_size = Worker::ScratchSize(product);
+  MYDEV_ASSIGN_OR_RETURN(float* scratch, Scratch(threads * scratch_size));
   processor.run(row_parts * panel_parts, [&](int part) {
     const Range rows = Share(product.rows, part % row_parts, row_parts, kTileRows);
     const Range panels = Share(product.batch * CeilDiv(product.columns, width), part / row_parts, panel_parts);
-    const Worker worker(*processor.kernels, product, b, panels, scratch + part * BlockFloats());
-    const int64_t bands = CeilDiv(rows.size(), kMaxBandRows);
+    const Worker worker(*processor.kernels, product, b, panels, scratch + part * scratch_size);
+    const int64_t bands = CeilDiv(rows.size(), product.c_is_transposed ? kMaxTransposedRows : kMaxBandRows);
     for (int64_t band = 0; band < bands; ++band) {
       const Range share = Share(rows.size(), band, bands, kTileRows);
       worker.MultiplyBand({rows.begin + share.begin, rows.begin + share.end});
     }
   });
   return absl::OkStatus();
+}
+
+absl::Status Multiply(const Processor& processor, const Product& product, const Matrices& b) {
+  const VectorKernels& kernels = *processor.kernels;
+  if (product.row_bias == nullptr && HasFewRows(kernels, product, b)) return MultiplyFewRows(processor, product, b);
+  if (b.row_stride != 1 || !IsFasterTransposed(product, kernels.lanes)) {
+    return Multiply(processor, product, StridedPanels(kernels, b));
+  }
+  Product swapped = product;
+  std::swap(swapped.rows, swapped.columns);
+  std::swap(swapped.row_bias, swapped.column_bias);
+  swapped.a = b.Transposed();
+  swapped.c_is_transposed = true;
+  return Multiply(processor, swapped, StridedPanels(kernels, product.a.Transposed()));
 }
 
 void CopyTransposed(const Processor& processor, const Matrices& source, int64_t batch, int64_t rows, int64_t columns,

@@ -21,16 +21,17 @@ struct Product {
   int64_t c_row_stride;
   const float* row_bias = nullptr;
   const float* column_bias = nullptr;
+  bool c_is_transposed = false;  // It is then stored as [batch, columns, rows].
 };
-
-// Two middling tiles at the end are faster than a full one and a thin one.
-constexpr int NextTileRows(int64_t left) {
-  return left >= 2 * kTileRows ? kTileRows : left <= kTileRows ? left : CeilDiv(left, 2);
-}
 
 absl::Status Multiply(const Processor& processor, const Product& product, const PanelSource& b);
 
-// For at most kMaxStreamedRows rows, with no row bias. Reads b once, where it lies.
+// Chooses among the forms. With few rows, b is read where it lies, so weights need no copy in another layout.
+absl::Status Multiply(const Processor& processor, const Product& product, const Matrices& b);
+
+// Whether the product has so few rows that its time is that of reading b.
+bool HasFewRows(const VectorKernels& kernels, const Product& product, const Matrices& b);
+// Needs HasFewRows(), no row bias, and c not transposed.
 absl::Status MultiplyFewRows(const Processor& processor, const Product& product, const Matrices& b);
 
 // out[batch, rows, columns], contiguous, from matrices whose columns are contiguous.

@@ -15,14 +15,16 @@ inline constexpr VectorKernels kKernels = {
     .copy_to_panels = CopyToPanels,
     .transpose = Transpose,
     .copy_patches = CopyPatches,
-    .dot_rows = DotRows<>,
+    .dot_rows = DotRows,
     .sum_scaled_rows = SumScaledRows<>,
     .max_pool = MaxPool,
     .arithmetic = ApplyArithmetic,
+    .all_finite = AllFinite,
     .moments = MomentsOf,
     .normalize = Normalize,
     .exponentiate = Exponentiate,
     .blend = Blend,
+    .softmax_gradient = SoftmaxGradient,
 };
 
 }  // namespace mydev::host::MYDEV_SIMD

@@ -32,4 +32,24 @@ Prefetcher StridedPanels::Footprint(const Block& block) const {
           .lines_per_row = CeilDiv((by_rows ? block.columns : block.depth).size(), kFloatsPerLine)};
 }
 
+void MultiplyByPanels(const VectorKernels& kernels, const StreamedProduct& product, int64_t panel_depth) {
+  Tile tile = {};
+  tile.a_stride = product.x_stride;
+  tile.depth = product.depth;
+  tile.c_stride = product.out_stride;
+  tile.accumulate = product.accumulate;
+  Prefetcher nothing;
+  for (int i = 0; i < product.rows; i += tile.rows) {
+    tile.rows = NextTileRows(product.rows - i);
+    tile.a = product.x + i * product.x_stride;
+    tile.next_a = tile.a + tile.rows * product.x_stride;
+    for (int64_t j = 0; j < product.columns; j += kernels.panel_width) {
+      tile.panel = product.weights + j * panel_depth;
+      tile.c = product.out + i * product.out_stride + j;
+      tile.columns = std::min<int64_t>(kernels.panel_width, product.columns - j);
+      kernels.multiply_tile(tile, nothing);
+    }
+  }
+}
+
 }  // namespace mydev::host

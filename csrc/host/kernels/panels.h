@@ -21,11 +21,16 @@ inline constexpr int64_t kMaxBlockDepth = 384;
 // The depth of a product's blocks. It fixes the order of additions, so it depends on nothing else.
 int64_t BlockDepth(int64_t depth);
 
+// Two middling tiles at the end are faster than a full one and a thin one.
+constexpr int NextTileRows(int64_t left) {
+  return left >= 2 * kTileRows ? kTileRows : left <= kTileRows ? left : CeilDiv(left, 2);
+}
+
 class PanelSource {
  public:
   virtual ~PanelSource() = default;
 
-  // The block's panels, laid out in `scratch` unless they exist already.
+  // The block's panels, laid out in `scratch`.
   virtual const float* Panels(const Block& block, float* scratch) const = 0;
   // The memory that Panels() will read.
   virtual Prefetcher Footprint(const Block& block) const = 0;
@@ -41,6 +46,7 @@ struct Matrices {
   const float* At(int64_t batch, int64_t row, int64_t column) const {
     return data + batch * batch_stride + row * row_stride + column * column_stride;
   }
+  Matrices Transposed() const { return {data, batch_stride, column_stride, row_stride}; }
 };
 
 class StridedPanels final : public PanelSource {
@@ -54,5 +60,8 @@ class StridedPanels final : public PanelSource {
   const VectorKernels& kernels_;
   Matrices matrices_;
 };
+
+// As the streamed product, on this thread, from weights that have been laid out in panels `panel_depth` deep.
+void MultiplyByPanels(const VectorKernels& kernels, const StreamedProduct& product, int64_t panel_depth);
 
 }  // namespace mydev::host

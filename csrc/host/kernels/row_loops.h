@@ -33,6 +33,17 @@ inline void Blend(float* total, float factor, const float* addend, int64_t size)
   });
 }
 
+inline void SoftmaxGradient(const float* weights, float mean, float scale, float* gradient, int64_t size) {
+  ForEachChunk(size,
+               [=](auto chunk) { chunk.Write(gradient, chunk.Read(weights) * (chunk.Read(gradient) - mean) * scale); });
+}
+
+inline bool AllFinite(const float* row, int64_t size) {
+  Vec zeros = {};
+  ForEachChunk(size, [&](auto chunk) { zeros += chunk.Read(row) * 0.F; });
+  return Sum(zeros) == 0;
+}
+
 // Sums in pieces, so that rounding errors do not grow with the length of the row.
 template <class Term>
 [[gnu::always_inline]] inline float MeanOf(const float* row, int64_t size, Term term) {

@@ -6,14 +6,14 @@
 
 #include "csrc/host/kernels/vector_kernels.h"
 
+// Arrays of vectors stay in registers only if the loops over them are unrolled.
+#define MYDEV_UNROLL _Pragma("GCC unroll 32")
+
 #ifdef __AVX512F__
 #include "csrc/host/kernels/simd_avx512.h"
 #else
 #include "csrc/host/kernels/simd_avx2.h"
 #endif
-
-// Arrays of vectors stay in registers only if the loops over them are unrolled.
-#define MYDEV_UNROLL _Pragma("GCC unroll 32")
 
 namespace mydev::host::MYDEV_SIMD {
 
@@ -31,8 +31,9 @@ inline IntVec LaneNumbers() {
   return numbers;
 }
 
-inline void PrefetchToL1(const float* address) { __builtin_prefetch(address, 0, 3); }
-inline void PrefetchToL2(const float* address) { __builtin_prefetch(address, 0, 2); }
+// GCC takes a function that only prefetches to do nothing, and drops calls that it has yet to inline.
+[[gnu::always_inline]] inline void PrefetchToL1(const float* address) { __builtin_prefetch(address, 0, 3); }
+[[gnu::always_inline]] inline void PrefetchToL2(const float* address) { __builtin_prefetch(address, 0, 2); }
 
 // Masked stores are slow on some processors, so whole vectors avoid them.
 inline void StoreFirst(float* to, Vec value, int64_t count) {

@@ -39,12 +39,26 @@ inline float Largest(Vec value) {
   return half[0] > half[1] ? half[0] : half[1];
 }
 
-// The even and the odd lanes of `low` followed by those of `high`.
+// The even lanes of `low` followed by those of `high`.
 inline Vec EvenLanes(Vec low, Vec high) {
   return _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(_mm256_shuffle_ps(low, high, 0x88)), 0xd8));
 }
-inline Vec OddLanes(Vec low, Vec high) {
-  return _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(_mm256_shuffle_ps(low, high, 0xdd)), 0xd8));
+
+// Swaps single lanes, then pairs, then halves. Only the last round crosses between halves, which is slow.
+[[gnu::always_inline]] inline void TransposeSquare(Vec (&rows)[kLanes]) {
+  Vec quads[kLanes];
+  MYDEV_UNROLL for (int i = 0; i < kLanes; i += 4) {
+    const Vec low[] = {_mm256_unpacklo_ps(rows[i], rows[i + 1]), _mm256_unpacklo_ps(rows[i + 2], rows[i + 3])};
+    const Vec high[] = {_mm256_unpackhi_ps(rows[i], rows[i + 1]), _mm256_unpackhi_ps(rows[i + 2], rows[i + 3])};
+    quads[i] = _mm256_shuffle_ps(low[0], low[1], 0x44);
+    quads[i + 1] = _mm256_shuffle_ps(low[0], low[1], 0xee);
+    quads[i + 2] = _mm256_shuffle_ps(high[0], high[1], 0x44);
+    quads[i + 3] = _mm256_shuffle_ps(high[0], high[1], 0xee);
+  }
+  MYDEV_UNROLL for (int i = 0; i < 4; ++i) {
+    rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
+    rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
+  }
 }
 
 }  // namespace mydev::host::avx2

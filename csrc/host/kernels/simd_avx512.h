@@ -36,6 +36,18 @@ inline Vec OddLanes(Vec low, Vec high) {
                                 high);
 }
 
+// Each round moves one bit of the lane number into the row number.
+[[gnu::always_inline]] inline void TransposeSquare(Vec (&rows)[kLanes]) {
+  MYDEV_UNROLL for (int bit = 1; bit < kLanes; bit *= 2) {
+    Vec next[kLanes];
+    MYDEV_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
+      next[i] = EvenLanes(rows[2 * i], rows[2 * i + 1]);
+      next[i + kLanes / 2] = OddLanes(rows[2 * i], rows[2 * i + 1]);
+    }
+    MYDEV_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = next[i];
+  }
+}
+
 }  // namespace mydev::host::avx512
 
 #define MYDEV_SIMD avx512

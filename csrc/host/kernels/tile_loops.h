@@ -92,18 +92,6 @@ inline void CopyToPanels(const float* source, int64_t stride, int64_t depth, int
   }
 }
 
-// Each round moves one bit of the lane number into the row number.
-[[gnu::always_inline]] inline void TransposeSquare(Vec (&rows)[kLanes]) {
-  MYDEV_UNROLL for (int bit = 1; bit < kLanes; bit *= 2) {
-    Vec next[kLanes];
-    MYDEV_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
-      next[i] = EvenLanes(rows[2 * i], rows[2 * i + 1]);
-      next[i + kLanes / 2] = OddLanes(rows[2 * i], rows[2 * i + 1]);
-    }
-    MYDEV_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = next[i];
-  }
-}
-
 inline void Transpose(const float* source, int64_t stride, int64_t rows, int64_t columns, float* out,
                       int64_t out_stride, bool pad) {
   for (int64_t i = 0; i < rows; i += kLanes) {

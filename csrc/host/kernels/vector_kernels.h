@@ -7,7 +7,8 @@ namespace mydev::host {
 
 inline constexpr int kTileRows = 6;
 inline constexpr int kMaxPanelWidth = 64;
-inline constexpr int kMaxStreamedRows = 4;
+// How many rows a streamed product keeps in registers at once.
+inline constexpr int kStreamedRows = 4;
 inline constexpr int64_t kFloatsPerLine = 16;
 
 // Walks rows of cache lines that are needed soon, so that fetching them overlaps with arithmetic.
@@ -56,6 +57,7 @@ struct StreamedProduct {
   int64_t columns;
   float* out;
   int64_t out_stride;
+  bool accumulate = false;  // Adds to `out`. Not for sum_scaled_rows.
 };
 
 // Tap t of output i reads input i * stride - padding + t * dilation. Padding and dilation may be negative.
@@ -121,7 +123,7 @@ struct VectorKernels {
 
   // out = x * weights[columns, depth]^T.
   void (*dot_rows)(const StreamedProduct& product);
-  // out = x * weights[depth, columns].
+  // out = x * weights[depth, columns], for at most kStreamedRows rows.
   void (*sum_scaled_rows)(const StreamedProduct& product);
 
   // Needs a horizontal stride of 1 or 2, and a plane of under 2^31 elements.
@@ -129,6 +131,7 @@ struct VectorKernels {
 
   // `b_step` is 1, or 0 to repeat b[0]. `out` may be either operand.
   void (*arithmetic)(Arithmetic op, const float* a, const float* b, int64_t b_step, float* out, int64_t size);
+  bool (*all_finite)(const float* row, int64_t size);
   Moments (*moments)(const float* row, int64_t size);
   void (*normalize)(const float* row, int64_t size, const Normalization& by, float* out);
   // Replaces each score by exp(score * scale + mask - max), and returns the factor that brings earlier pieces to the
@@ -136,6 +139,8 @@ struct VectorKernels {
   float (*exponentiate)(float* scores, int64_t size, float scale, const float* mask, RunningSoftmax& softmax);
   // total = total * factor + addend.
   void (*blend)(float* total, float factor, const float* addend, int64_t size);
+  // gradient = weights * (gradient - mean) * scale, where `mean` is the gradient's under the softmax's whole row.
+  void (*softmax_gradient)(const float* weights, float mean, float scale, float* gradient, int64_t size);
 };
 
 // Null in a build for another kind of processor. The caller checks that this one has the instructions.
