@@ -5,6 +5,8 @@
 #include <ATen/ops/convolution.h>
 #include <ATen/ops/convolution_backward.h>
 
+#include <atomic>
+
 #include "csrc/host/kernels/gemm.h"
 #include "torch_ext/host/alias.h"
 #include "torch_ext/host/processor.h"
@@ -92,6 +94,19 @@ bool HasOwnGradients(const Shape& shape) {
          HasPhases(across);
 }
 
+// The backward convolution pads the gradient with zeros that stand for no output. An infinite weight would turn them
+// into NaNs.
+bool IsFinite(const at::Tensor& weight) {
+  const mydev::host::Processor processor = GetProcessor();
+  const at::Tensor dense = weight.contiguous();
+  const float* data = Floats(dense);
+  std::atomic<bool> finite = true;
+  processor.ForEachShare(dense.numel(), 1, [&](mydev::host::Range share) {
+    if (!processor.kernels->all_finite(data + share.begin, share.size())) finite = false;
+  });
+  return finite;
+}
+
 at::Tensor InputGradient(const Shape& shape, const at::Tensor& grad, const at::Tensor& weight) {
   const mydev::host::Sweep& sweep = shape.sweep;
   const int64_t channels = shape.groups * shape.channels;
@@ -142,7 +157,8 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> ConvolutionBackward(const at::Ten
                                                                    bool transposed, at::IntArrayRef output_padding,
                                                                    int64_t groups, std::array<bool, 3> wanted) {
   const std::optional<Shape> shape = OwnShape(input, weight, stride, padding, dilation, transposed, groups);
-  if (shape && IsPlainFloat(grad) && grad.sizes() == at::IntArrayRef(OutputSizes(*shape)) && HasOwnGradients(*shape)) {
+  if (shape && IsPlainFloat(grad) && grad.sizes() == at::IntArrayRef(OutputSizes(*shape)) && HasOwnGradients(*shape) &&
+      (!wanted[0] || IsFinite(weight))) {
     return {wanted[0] ? InputGradient(*shape, grad.contiguous(), weight) : at::Tensor(),
             wanted[1] ? WeightGradient(*shape, grad, input, weight) : at::Tensor(),
             wanted[2] ? grad.sum({0, 2, 3}) : at::Tensor()};
