@@ -267,13 +267,15 @@ def test_bad_arguments_get_the_usual_errors(call, message):
 def test_results_do_not_depend_on_the_number_of_threads():
     x, weight = torch.randn(70, 800, device="mydev"), torch.randn(800, 300, device="mydev")
     image, filters = torch.randn(2, 40, 14, 14, device="mydev"), torch.randn(40, 40, 3, 3, device="mydev")
-    heads = torch.randn(1, 2, 200, 32, device="mydev")
+    heads = torch.randn(1, 2, 200, 32, device="mydev", requires_grad=True)
 
     def run(threads):
         torch.set_num_threads(threads)
         attended = F.scaled_dot_product_attention(heads, heads, heads)
         convolved = [F.conv2d(image, filters, stride=stride, padding=1) for stride in (1, 2)]
-        return x @ weight, x[:2] @ weight, x[:1, :300] @ weight.T, convolved, attended
+        gradient = torch.autograd.grad(attended, heads, attended)
+        products = [x[:rows] @ b for rows in (1, 2, 9, 32, 70) for b in (weight, weight.T.contiguous().T)]
+        return products, convolved, attended, gradient
 
     usual = torch.get_num_threads()
     try:
@@ -300,6 +302,7 @@ def test_backward_runs_on_the_calling_thread(run_python):
     assert result.stdout.strip() == "MainThread", result.stderr
 
 
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX512", reason="there is no second instruction set")
 def test_the_avx2_kernels_pass_the_same_tests(run_python):
     code = f"import pytest; raise SystemExit(pytest.main(['-qx', {__file__!r}, '-k', 'not avx2 and not calling']))"
     result = run_python(code, ATEN_CPU_CAPABILITY="avx2")

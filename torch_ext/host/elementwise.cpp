@@ -1,5 +1,7 @@
 // Arithmetic, ReLU and concatenation of contiguous tensors. The bits are ATen's; what is saved is the set-up of an
 // iterator, which is most of the time of a small op.
+#include <ATen/Parallel.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -135,14 +137,13 @@ std::optional<at::Tensor> Cat(const at::ITensorListRef& list, int64_t dim) {
   const int64_t rows = c10::multiply_integers(first.sizes().slice(0, dim));
   const int64_t row_size = c10::multiply_integers(sizes) / rows;
   // ATen divides long rows between threads, and has no call for each of many short ones.
-  const mydev::host::Processor processor = GetProcessor();
-  if ((rows < processor.threads && row_size > 1 << 15) || (rows > 256 && row_size < 16 * std::ssize(tensors)))
+  if ((rows < at::get_num_threads() && row_size > 1 << 15) || (rows > 256 && row_size < 16 * std::ssize(tensors)))
     return std::nullopt;
 
   at::Tensor out = NewTensor(sizes, first.scalar_type());
   char* const data = static_cast<char*>(out.mutable_data_ptr());
   const int64_t row_bytes = row_size * out.element_size();
-  processor.ForEachShare(rows, row_size, [&](Range share) {
+  GetProcessor().ForEachShare(rows, row_size, [&](Range share) {
     char* to = data;
     for (const at::Tensor& tensor : tensors) {
       const char* from = static_cast<const char*>(tensor.const_data_ptr());

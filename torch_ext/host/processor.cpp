@@ -3,9 +3,13 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
+#include <torch/library.h>
 
 namespace torch_mydev::host {
 namespace {
+
+// Lets a test tell our kernels from ATen's. It is the calling thread's own, so counting costs no contention.
+thread_local int64_t processor_uses = 0;
 
 const mydev::host::VectorKernels* ChosenKernels() {
   static const mydev::host::VectorKernels* const kernels = []() -> const mydev::host::VectorKernels* {
@@ -30,6 +34,13 @@ void RunParts(int parts, absl::FunctionRef<void(int)> work) {
 
 bool HasOwnKernels() { return ChosenKernels() != nullptr; }
 
-mydev::host::Processor GetProcessor() { return {ChosenKernels(), at::get_num_threads(), &RunParts}; }
+mydev::host::Processor GetProcessor() {
+  ++processor_uses;
+  return {ChosenKernels(), at::get_num_threads(), &RunParts};
+}
+
+TORCH_LIBRARY_FRAGMENT(mydev, library) {
+  library.def("_host_kernel_calls", [] { return processor_uses; });
+}
 
 }  // namespace torch_mydev::host

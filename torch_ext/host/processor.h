@@ -13,7 +13,7 @@ namespace torch_mydev::host {
 // Whether we have kernels for the instruction set that ATen chose, which ATEN_CPU_CAPABILITY can lower.
 bool HasOwnKernels();
 
-// Needs HasOwnKernels(). Runs on PyTorch's intra-op threads.
+// Needs HasOwnKernels(). Runs on PyTorch's intra-op threads. Counts as a call of one of our kernels.
 mydev::host::Processor GetProcessor();
 
 // A tensor on mydev whose elements can be read where they lie, and which has some.
