@@ -1,5 +1,6 @@
 #include "csrc/runtime/block_pool.h"
 
+#include <cstdint>
 #include <functional>
 #include <iterator>
 #include <utility>
@@ -39,6 +40,36 @@ std::vector<char*> BlockPool::RemoveFreeSegments() {
   }
   segments_ -= removed.size();
   return removed;
+}
+
+std::vector<char*> BlockPool::CutAroundFreeBlocks(size_t unit) {
+  std::vector<char*> cuts;
+  for (Block* block : std::vector(free_.lower_bound(unit), free_.end())) {
+    const auto address = reinterpret_cast<uintptr_t>(block->data);
+    const size_t head = block->previous ? (unit - address % unit) % unit : 0;
+    const size_t tail = block->next ? (address + block->size) % unit : 0;
+    if (block->IsWholeSegment() || block->size < head + unit + tail) continue;
+    char* const start = block->data + head;
+    char* const end = block->data + block->size - tail;
+    CountSplit((head > 0 ? 1 : 0) + (tail > 0 ? 1 : 0) - 1, start - end);
+    if (Block* before = std::exchange(block->previous, nullptr)) {
+      before->next =
+          head > 0 ? new Block{.pool = this, .data = block->data, .size = head, .previous = before} : nullptr;
+      if (before->next) Insert(before->next);
+      cuts.push_back(start);
+    }
+    if (Block* after = std::exchange(block->next, nullptr)) {
+      after->previous = tail > 0 ? new Block{.pool = this, .data = end, .size = tail, .next = after} : nullptr;
+      if (after->previous) Insert(after->previous);
+      cuts.push_back(end);
+    }
+    free_.erase(block->position);
+    block->data = start;
+    block->size = end - start;
+    Insert(block);
+  }
+  segments_ += cuts.size();
+  return cuts;
 }
 
 Block* BlockPool::Take(size_t size) {

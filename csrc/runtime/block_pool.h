@@ -52,6 +52,8 @@ class BlockPool {
   void AddSegment(char* data, size_t size);
   // Forgets the segments that are wholly free, and returns where they start.
   std::vector<char*> RemoveFreeSegments();
+  // Cuts segments at multiples of `unit`, so that what is free within them becomes segments. Returns the cuts.
+  std::vector<char*> CutAroundFreeBlocks(size_t unit);
   bool HasSegments() const { return segments_ > 0; }
 
   // The smallest free block that fits, cut down to size where the rest is worth keeping. Null if there is none.

@@ -10,6 +10,7 @@ namespace {
 
 constexpr size_t kMiB = size_t{1} << 20U;
 constexpr size_t kBlockUnit = 512;
+constexpr size_t kHugePage = 2 * kMiB;
 constexpr size_t kLargestRequest = size_t{1} << 62U;
 constexpr size_t kHostCacheSlack = 256 * kMiB;
 
@@ -176,6 +177,14 @@ absl::Status CachingAllocator::CollectFinishedBlocks(bool wait) {
 }
 
 absl::Status CachingAllocator::ReleaseFreeSegments(BlockPool& pool) {
+  // The host takes back part of a segment too, so a small tensor need not keep the pages of a freed large one.
+  for (char* cut : traits_.host_memory ? pool.CutAroundFreeBlocks(kHugePage) : std::vector<char*>()) {
+    auto& [start, segment] = *std::prev(segments_.upper_bound(cut));
+    const size_t kept = cut - start;
+    segments_.emplace(cut, Segment{segment.engine_bytes - kept, segment.size - kept});
+    segment = {kept, kept};
+    stats_.segment.Add(pool.small(), 1);
+  }
   absl::Status result;
   for (char* data : pool.RemoveFreeSegments()) {
     const Segment segment = segments_.at(data);

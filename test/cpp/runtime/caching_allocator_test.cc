@@ -141,6 +141,18 @@ TEST(CachingAllocator, EverGrowingTensorsDoNotFillTheHostsMemory) {
   EXPECT_LT(rig.allocator.Stats().reserved_bytes.all.peak, 1024 * kMiB);
 }
 
+TEST(CachingAllocator, TheHostGetsBackWhatIsFreeAroundATensor) {
+  Rig rig(1024 * kMiB, {.host_memory = true});
+  rig.Get(500 * kMiB);
+  BufferPtr before = rig.Get(100 * kMiB + 512);
+  const BufferPtr kept = rig.Get(3 * kMiB);
+  before.reset();
+  ASSERT_OK(rig.allocator.EmptyCache());
+  EXPECT_LE(rig.engine.used, 6 * kMiB);
+  EXPECT_EQ(rig.allocator.Stats().reserved_bytes.all.current, rig.engine.used);
+  EXPECT_TRUE(rig.allocator.Owns(static_cast<char*>(kept->data()) + kept->size() - 1));
+}
+
 void ExpectConsistent(const Rig& rig, const std::map<char*, BufferPtr>& live) {
   size_t requested = 0;
   char* end_of_previous = nullptr;

@@ -39,8 +39,13 @@ class FakeEngine : public Engine {
     return allocations.emplace(NextAddress(bytes), bytes).first->first;
   }
   absl::Status Free(int, void* data, size_t bytes) override {
-    EXPECT_EQ(allocations[data], bytes);
-    allocations.erase(data);
+    const auto [start, size] = *std::prev(allocations.upper_bound(data));
+    const size_t before = static_cast<char*>(data) - static_cast<char*>(start);
+    // Only the host can free a part.
+    EXPECT_TRUE(traits_.host_memory ? before + bytes <= size : before == 0 && bytes == size);
+    allocations.erase(start);
+    if (before > 0) allocations[start] = before;
+    if (before + bytes < size) allocations[static_cast<char*>(data) + bytes] = size - before - bytes;
     used -= bytes;
     return absl::OkStatus();
   }
