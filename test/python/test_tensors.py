@@ -68,3 +68,26 @@ def test_a_cpu_scalar_tensor_may_be_read_but_not_written(device):
     assert (torch.tensor(3.0) * on_device).item() == 6
     with pytest.raises(RuntimeError, match="'self' on mydev:0"):
         torch.tensor(3.0).mul_(on_device)
+
+
+WRITES = {
+    "in place": lambda x: x.add_(1),
+    "through a view": lambda x: x.view(2, 2).add_(1),
+    "out": lambda x: torch.add(x, 1, out=x),
+    "copy": lambda x: x.copy_(torch.arange(1.0, 5)),
+    "list": lambda x: torch._foreach_add_([x], 1),
+    "after resizing": lambda x: x.resize_(9).resize_(4).add_(1),
+    "after data_ptr": lambda x: x.data_ptr() and x.add_(1),
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_a_lazy_clone_shares_memory_until_a_write(write):
+    last = torch.device("mydev", torch.mydev.device_count() - 1)
+    tensors = [torch.arange(4.0).to(last)]
+    tensors += [tensors[0]._lazy_clone(), tensors[0]._lazy_clone()]
+    assert (tensors[0] + tensors[1]).tolist() == [0, 2, 4, 6] and all(map(torch._C._is_cow_tensor, tensors))
+    for count, tensor in enumerate(tensors, start=1):
+        write(tensor)
+        assert [item.tolist() for item in tensors] == [[1, 2, 3, 4]] * count + [[0, 1, 2, 3]] * (3 - count)
+        assert tensor.untyped_storage().device == last

@@ -93,7 +93,7 @@ class GeneratedKernel {
     } else {
       const at::Tensor& tensor = ToTensor(operand);
       if (kind == 's') return {tensor.const_data_ptr(), tensor.itemsize()};
-      slot.pointer = tensor.const_data_ptr();
+      slot.pointer = tensor.mutable_data_ptr();
       const size_t access = std::min(kWidestAccess, kVectorWidth * tensor.itemsize());
       if (kind == 'v' && reinterpret_cast<uintptr_t>(slot.pointer) % access != 0) aligned = false;
     }

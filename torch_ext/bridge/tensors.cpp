@@ -2,8 +2,10 @@
 
 #include <ATen/FunctionalTensorWrapper.h>
 
+#include "csrc/runtime/runtime.h"
 #include "torch_ext/bridge/devices.h"
 #include "torch_ext/bridge/types.h"
+#include "torch_ext/device/lazy_clone.h"
 #include "torch_ext/device/storage.h"
 
 namespace torch_mydev::bridge {
@@ -175,6 +177,8 @@ at::Tensor GetRootBase(const at::Tensor& tensor) {
 }
 
 mydev::BufferPtr GetBuffer(const c10::Storage& storage) {
+  // Our ops materialize what they write. Anyone else may write anything.
+  if (mydev::CurrentOpName().empty()) Materialize(storage);
   const mydev::BufferPtr* buffer = FindBuffer(storage.data_ptr());
   return buffer ? *buffer : std::make_shared<ForeignBuffer>(storage);
 }

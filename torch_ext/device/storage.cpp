@@ -10,6 +10,7 @@
 #include "csrc/runtime/device_mapper.h"
 #include "csrc/runtime/memory.h"
 #include "torch_ext/bridge/errors.h"
+#include "torch_ext/device/lazy_clone.h"
 #include "torch_ext/device/registration.h"
 #include "torch_ext/device/startup.h"
 #include "torch_ext/device/streams.h"
@@ -154,11 +155,13 @@ c10::DataPtr ToDataPtr(mydev::BufferPtr buffer) {
 }
 
 const mydev::BufferPtr* FindBuffer(const c10::DataPtr& pointer) {
-  return pointer.cast_context<mydev::BufferPtr>(DropBuffer);
+  const auto* buffer = pointer.cast_context<mydev::BufferPtr>(DropBuffer);
+  return buffer ? buffer : FindLazilyClonedBuffer(pointer);
 }
 
 void ResizeStorage(const c10::Storage& storage, size_t bytes) {
   TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+  Materialize(storage);
   const int device = ResolveDeviceIndex(storage.device().index());
   const mydev::Stream stream = mydev::CurrentStream(device);
   mydev::BufferPtr buffer = Check(mydev::AllocateBuffer(bytes, stream));

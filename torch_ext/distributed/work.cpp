@@ -5,6 +5,8 @@
 
 #include <thread>
 
+#include "torch_ext/device/lazy_clone.h"
+
 namespace torch_mydev::distributed {
 namespace {
 
@@ -15,6 +17,7 @@ bool IsOnDevice(const Plan& plan) { return plan.device && !plan.device->is_cpu()
 }  // namespace
 
 void Work::Prepare() {
+  for (const Step& step : plan.steps) Materialize(step.output);
   std::vector<c10::Device> devices;
   if (IsOnDevice(plan)) devices.push_back(*plan.device);
   future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);

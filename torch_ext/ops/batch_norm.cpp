@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "torch_ext/device/lazy_clone.h"
 #include "torch_ext/ops/normalize.h"
 #include "torch_ext/ops/out_forms.h"
 
@@ -35,6 +36,7 @@ struct Statistics {
     for (const at::Tensor& tensor : {OrUndefined(running_mean), OrUndefined(running_variance)}) {
       if (!tensor.defined()) continue;
       TORCH_CHECK(tensor.dim() == 1 || tensor.is_contiguous(), "batch_norm(): running statistics must be 1-D.");
+      Materialize(tensor);  // Some schemas do not admit that they write these.
     }
     mean = NewTensor({sizes[1]}, at::toOpMathType(input.scalar_type()));
     spread = NewTensor({sizes[1]}, mean.scalar_type());

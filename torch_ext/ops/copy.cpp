@@ -11,6 +11,7 @@
 #include "csrc/cuda/ops/elementwise.h"
 #include "csrc/runtime/memory.h"
 #include "torch_ext/bridge/devices.h"
+#include "torch_ext/device/lazy_clone.h"
 #include "torch_ext/host/alias.h"
 #include "torch_ext/ops/op_table.h"
 #include "torch_ext/ops/operands.h"
@@ -101,6 +102,7 @@ at::Tensor& Copy(at::Tensor& self, const at::Tensor& source, bool non_blocking) 
   if (self.numel() == 0) return self;
   Check(bridge::CheckWithinStorage(self));
   Check(bridge::CheckWithinStorage(source));
+  Materialize(self);
 
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   if (mydev::GetEngine().traits().host_memory) {

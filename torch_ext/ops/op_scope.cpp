@@ -5,6 +5,7 @@
 #include "torch_ext/bridge/devices.h"
 #include "torch_ext/bridge/errors.h"
 #include "torch_ext/bridge/tensors.h"
+#include "torch_ext/device/lazy_clone.h"
 #include "torch_ext/device/startup.h"
 
 namespace torch_mydev {
@@ -76,6 +77,7 @@ void OpScope::See(const at::Tensor& tensor) {
   const bool written = facts_.writes(argument_);
   if (device.is_privateuseone()) {
     Check(bridge::CheckWithinStorage(tensor));
+    if (written) Materialize(tensor);
     if (!first_) first_ = {argument_, device};
     if (first_->device == device) return;
   } else if (device.is_cpu() && ((tensor.dim() == 0 && !written) || (facts_.may_be_on_cpu >> argument_ & 1) != 0)) {
