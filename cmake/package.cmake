@@ -23,6 +23,9 @@ include(CMakePackageConfigHelpers)
 set(config_dir ${MYDEV_PACKAGE_DIR}/share/cmake/TorchMydev)
 configure_file(${CMAKE_CURRENT_LIST_DIR}/TorchMydevConfig.cmake.in ${config_dir}/TorchMydevConfig.cmake @ONLY)
 write_basic_package_version_file(${config_dir}/TorchMydevConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+configure_file(${CMAKE_CURRENT_LIST_DIR}/TorchConfig.cmake.in ${config_dir}/../Torch/TorchConfig.cmake @ONLY)
+write_basic_package_version_file(${config_dir}/../Torch/TorchConfigVersion.cmake VERSION ${torch_version}
+                                 COMPATIBILITY AnyNewerVersion)
 
 get_target_property(absl_includes absl::status INTERFACE_INCLUDE_DIRECTORIES)
 find_path(ABSL_HEADER_DIR absl/status/status.h HINTS ${absl_SOURCE_DIR} ${absl_includes} REQUIRED)

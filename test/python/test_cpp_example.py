@@ -35,6 +35,14 @@ def build(tmp_path_factory):
     return build
 
 
+def test_the_same_prefix_finds_torch(tmp_path):
+    lines = ["cmake_minimum_required(VERSION 3.25)", "project(existing CXX)", "find_package(Torch 2 REQUIRED)"]
+    lines += ["find_package(TorchMydev REQUIRED)", 'message(STATUS "Found: ${TORCH_LIBRARIES}")']
+    (tmp_path / "CMakeLists.txt").write_text("\n".join(lines))
+    prefix = f"-DCMAKE_PREFIX_PATH={torch_mydev.cmake_prefix_path}"
+    assert "Found: torch;" in output_of("cmake", "-S", tmp_path, "-B", tmp_path / "build", "-G", "Ninja", prefix)
+
+
 @on_each_engine
 def test_a_libtorch_program_built_outside_the_tree_trains_without_python(build, engine):
     losses = [float(loss) for loss in re.findall(r"on mydev:0: (\S+)", run(build / "train", engine))]
