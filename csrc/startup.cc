@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "csrc/cuda/cuda_engine.h"
+#include "csrc/cuda/shared_library.h"
 #include "csrc/host/host_engine.h"
 #include "csrc/runtime/fork.h"
 #include "csrc/runtime/runtime.h"
@@ -47,6 +48,23 @@ absl::Status Start() {
   MYDEV_ASSIGN_OR_RETURN(auto engine, ChooseEngine(settings, MutableChoice()));
   InstallEngine(std::move(engine), settings);
   return absl::OkStatus();
+}
+
+absl::Status CheckAvailable() {
+  if (IsStarted()) return absl::OkStatus();
+  MYDEV_ASSIGN_OR_RETURN(const Settings settings, ReadSettings());
+  return settings.engine == EngineKind::kCuda ? Start() : absl::OkStatus();
+}
+
+absl::StatusOr<int> CountDevices() {
+  if (!IsStarted()) {
+    MYDEV_ASSIGN_OR_RETURN(const Settings settings, ReadSettings());
+    const bool may_use_gpu =
+        settings.engine ? settings.engine == EngineKind::kCuda : cuda::SharedLibrary::Open("libcuda.so.1").ok();
+    if (!may_use_gpu) return settings.device_count;
+    MYDEV_RETURN_IF_ERROR(Start());
+  }
+  return GetEngine().device_count();
 }
 
 const EngineChoice& GetEngineChoice() { return MutableChoice(); }

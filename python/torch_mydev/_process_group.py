@@ -1,17 +1,18 @@
 """Registers the torch.distributed backend "mydev", and has scripts written for "nccl" or "gloo" reach it."""
 
-import functools
 import inspect
 import warnings
-from collections.abc import Callable
 from datetime import timedelta
+from types import ModuleType
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from torch_mydev import _C
-from torch_mydev.device._utils import uses_host_memory
+from torch_mydev._import_hooks import after_import
+from torch_mydev.device import current_device
+from torch_mydev.patches import Function, patch
 
 _NAME = "mydev"
 
@@ -21,11 +22,10 @@ def register() -> None:
         return
     dist.Backend.register_backend(_NAME, _create_backend, devices=["cpu", _NAME])
     dist.Backend.backend_capability[dist.Backend.GLOO].append(_NAME)
-    c10d = dist.distributed_c10d
-    c10d._new_process_group_helper = _with_mydev(c10d._new_process_group_helper)
-    # For "nccl" it would warn that PyTorch has none.
-    default_timeout = c10d._get_default_timeout
-    c10d._get_default_timeout = lambda backend: default_timeout(_translate(backend))
+    feature = "process groups on mydev"
+    patch("torch.distributed.distributed_c10d:_new_process_group_helper", feature=feature)(_make_group)
+    patch("torch.distributed.distributed_c10d:_get_default_timeout", feature=feature)(_default_timeout)
+    after_import("torch.distributed._shard.sharded_tensor", _register_sharded_device)
 
 
 def _create_backend(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
@@ -35,7 +35,7 @@ def _create_backend(store: Any, rank: int, size: int, timeout: timedelta) -> Any
     has_nccl = torch.tensor([problem is None], dtype=torch.int32, device="cpu")
     gloo.allreduce([has_nccl]).wait()
     use_nccl = has_nccl.item() == size
-    if not use_nccl and not uses_host_memory():
+    if not use_nccl and not _C.engine_info()["host_memory"]:
         warnings.warn(
             "Collectives on mydev will go through pinned memory and Gloo, which is slower than NCCL. "
             f"{problem or 'Another rank has no NCCL.'} Passing backend='gloo' silences this.",
@@ -68,19 +68,33 @@ def _complete_group(group: Any, store: Any, backend: dist.Backend, timeout: time
         group._set_default_backend(types.GLOO if dist.Backend.GLOO in chosen.values() else types.CUSTOM)
 
 
-def _with_mydev(make_group: Callable[..., Any]) -> Any:
-    """Wraps the function behind init_process_group() and new_group(): PyTorch has no hook for a built-in name."""
+def _make_group(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """The function behind init_process_group() and new_group(): PyTorch has no hook for a built-in name."""
+    call = inspect.signature(original).bind(*args, **kwargs)
+    backend = call.arguments["backend"] = _translate(call.arguments["backend"])
+    # A bound device makes DeviceMesh call split_group(), which we lack. We connect at first use anyway.
+    if getattr(call.arguments.get("device_id"), "type", None) == _NAME:
+        call.arguments["device_id"] = None
+    group, store = original(*call.args, **call.kwargs)
+    if type(group) is dist.ProcessGroup:
+        _complete_group(group, store, backend, call.arguments["timeout"])
+    return group, store
 
-    @functools.wraps(make_group)
-    def make(*args: Any, **kwargs: Any) -> Any:
-        call = inspect.signature(make_group).bind(*args, **kwargs)
-        backend = call.arguments["backend"] = _translate(call.arguments["backend"])
-        # A bound device makes DeviceMesh call split_group(), which we lack. We connect at first use anyway.
-        if getattr(call.arguments.get("device_id"), "type", None) == _NAME:
-            call.arguments["device_id"] = None
-        group, store = make_group(*call.args, **call.kwargs)
-        if type(group) is dist.ProcessGroup:
-            _complete_group(group, store, backend, call.arguments["timeout"])
-        return group, store
 
-    return make
+def _default_timeout(original: Function, backend: str) -> timedelta:
+    """For "nccl" it would warn that PyTorch has none."""
+    return original(_translate(backend))
+
+
+def _register_sharded_device(module: ModuleType) -> None:
+    """On a rank that has no shard of it, a ShardedTensor would ask torch.cuda for its device."""
+    getter = torch.Tensor.device.__get__
+
+    @module.custom_sharded_op_impl(getter)
+    def _(types: Any, args: Any, kwargs: Any, group: Any) -> torch.device:
+        is_ours = group is not None and torch.device(_NAME) in group._device_types
+        if is_ours and not args[0].local_shards():
+            place = args[0].metadata().shards_metadata[0].placement.device()
+            if place.type != "cuda":
+                return torch.device(_NAME, current_device()) if place.type == _NAME else place
+        return module._SHARDED_OPS[getter](types, args, kwargs, group)

@@ -37,7 +37,7 @@ REGISTRY: list[Patch] = []
 
 
 def patch(target: str, *, feature: str) -> Callable[[_Replacement], _Replacement]:
-    """Wraps "module:name", a function, method or property, now or as soon as the module is imported.
+    """Wraps "module:name", a function, method, property or class, now or as soon as the module is imported.
 
     If the target is gone or has another signature, it is left alone, and a message says that `feature` is off.
     """
@@ -68,13 +68,28 @@ def _apply(entry: Patch, module: ModuleType) -> None:
     def patched(*args: Any, **kwargs: Any) -> Any:
         return entry.replacement(original, *args, **kwargs)
 
-    if isinstance(existing, functools.cached_property):
+    if isinstance(existing, type):
+        setattr(owner, name, _stand_in(existing, patched))
+    elif isinstance(existing, functools.cached_property):
         existing.func = patched
     elif isinstance(existing, property):
         setattr(owner, name, existing.getter(patched))
     else:
         setattr(owner, name, type(existing)(patched) if isinstance(existing, staticmethod | classmethod) else patched)
     entry.is_applied = True
+
+
+def _stand_in(original: type, construct: Function) -> type:
+    """For a class whose constructor cannot be replaced. It still serves in annotations and in isinstance()."""
+
+    class StandIn(type):
+        __call__ = staticmethod(construct)
+        __signature__ = property(lambda cls: inspect.signature(original))
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, original)
+
+    return StandIn(original.__name__, (), {"__doc__": original.__doc__, "__module__": original.__module__})
 
 
 def _function_of(attribute: Any) -> Any:

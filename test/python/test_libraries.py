@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-import torch_mydev
 import transformers
 from cpu_reference import noise
 from small_models import VOCABULARY, tokens
@@ -12,8 +11,8 @@ WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "good", "device"]
 
 
 @pytest.fixture(autouse=True, scope="module")
-def patched():
-    torch_mydev.patch_libraries()
+def in_use():
+    torch.mydev.init()
 
 
 def watch(module):
@@ -50,12 +49,41 @@ def test_patching_imports_no_library(run_python):
     assert done.stdout == "set()\n", done.stderr
 
 
-def test_a_loaded_model_switches_to_training_without_patch_libraries(run_python, bert_folder):
+@pytest.mark.host_engine
+@pytest.mark.parametrize(
+    "imports", ["torch_mydev, transformers.trainer, lightning", "transformers.trainer, lightning, torch_mydev"]
+)
+def test_what_was_made_before_the_first_use_follows_the_model_or_refuses(run_python, bert_folder, imports):
     done = run_python(f"""
-        import torch_mydev, transformers
-        print(transformers.AutoModel.from_pretrained({bert_folder!r}).to("mydev").train().eval().device)
+        import {imports}, transformers
+        from torch_mydev.patches import REGISTRY
+
+        model = transformers.AutoModel.from_pretrained({bert_folder!r})
+        arguments, others = (transformers.TrainingArguments({bert_folder!r}, report_to=[]) for _ in range(2))
+        early = transformers.Trainer(model, others)
+        trainer, fabric = lightning.Trainer(barebones=True), lightning.Fabric()
+        module = lightning.LightningModule()
+        module.model, module.predict_step = model.to("mydev").train(), print
+        for move in (early.accelerator.prepare, fabric.setup, lambda module: trainer.predict(module, [0])):
+            try:
+                move(module)
+            except RuntimeError as error:
+                print("patch_libraries()" in str(error))
+        late = transformers.Trainer(model, arguments)
+        print(model.device, late.args.device, late.accelerator.device.type, [item for item in REGISTRY if item.problem])
     """)
-    assert done.stdout == "mydev:0\n", done.stderr
+    assert done.stdout.splitlines()[-4:] == ["True"] * 3 + ["mydev:0 mydev:0 mydev []"], done.stderr
+
+
+@pytest.mark.host_engine
+def test_asking_for_tf32_is_a_first_use(run_python, tmp_path):
+    done = run_python(f"""
+        import torch, torch_mydev, transformers
+        arguments = transformers.TrainingArguments("{tmp_path}", tf32=True, report_to=[])
+        ones = torch.ones(2, 2, device=arguments.device)
+        print(arguments.device, arguments.tf32, torch.backends.cuda.matmul.fp32_precision, (ones @ ones).sum().item())
+    """)
+    assert done.stdout == "mydev:0 True tf32 8.0\n", done.stderr
 
 
 @pytest.mark.parametrize(
@@ -75,9 +103,8 @@ def test_an_accelerate_that_would_stay_on_the_cpu_is_reported(monkeypatch):
     from accelerate import state
 
     monkeypatch.delattr(state, "get_torch_accelerator_backend")
-    monkeypatch.setattr(state.PartialState, "_prepare_backend", state.PartialState._prepare_backend)
     with pytest.warns(UserWarning, match="accelerate>=1.16"):
-        torch_mydev.libraries.accelerate.PATCHES["accelerate.state"](state)
+        state.PartialState._prepare_backend(object.__new__(state.PartialState))
 
 
 def test_device_map_auto_places_the_model_on_mydev(tmp_path):
@@ -140,11 +167,13 @@ def test_a_lora_adapter_trains_and_loads_back(device, tmp_path):
 
 @pytest.mark.devices(12)
 def test_safetensors_loads_onto_a_named_device(tmp_path):
+    from safetensors import safe_open
     from safetensors.torch import load_file, save_file
 
     save_file({"weight": torch.arange(4.0, device="mydev:3")}, tmp_path / "file")
     weight = load_file(tmp_path / "file", device="mydev:11")["weight"]
     assert weight.device == torch.device("mydev:11") and weight.tolist() == [0, 1, 2, 3]
+    assert isinstance(safe_open(tmp_path / "file", "pt"), safe_open | None)
 
 
 def test_sentence_transformers_encodes_on_mydev(bert_folder):
@@ -182,6 +211,30 @@ def test_a_lightning_trainer_uses_mydev_with_mixed_precision(precision, dtype):
     trainer.fit(model, DataLoader(TensorDataset(noise(32, 8)), batch_size=32))
     assert seen == {("mydev:0", dtype)}
     assert model.losses[-1] < model.losses[0] / 4
+
+
+def test_fabric_keeps_the_model_on_mydev_with_mixed_precision():
+    import lightning
+
+    fabric, model = lightning.Fabric(devices=1, precision="bf16-mixed"), torch.nn.Linear(8, 1).to("mydev")
+    seen = watch(model)
+    fabric.setup(model)(fabric.to_device(noise(2, 8)))
+    assert seen == {("mydev:0", torch.bfloat16)}
+
+
+def test_lightning_isolates_the_devices_random_state(device):
+    from lightning.pytorch.utilities.seed import isolate_rng
+
+    with isolate_rng():
+        inside = torch.rand(4, device=device)
+    assert torch.rand(4, device=device).tolist() == inside.tolist()
+
+
+def test_data_parallel_runs_a_module_where_it_is(device):
+    model, rows = torch.nn.Linear(8, 2), noise(4, 8)
+    expected = model(rows)
+    assert torch.equal(torch.nn.DataParallel(model)(rows), expected)
+    torch.testing.assert_close(torch.nn.DataParallel(model.to(device))(rows.to(device)), expected.to(device))
 
 
 def test_a_data_loader_with_workers_hands_over_pinned_batches(device):

@@ -1,9 +1,11 @@
 """Interruptions, exits, threads and long runs."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from memory_baseline import settle_memory
 from torch.nn import functional
 
 STEP = """
@@ -105,3 +107,19 @@ for steps in (300, 10_000):
     print(f"{after} on the device; the process grew by {resident_after - resident_before} bytes")
     assert after == before
     assert resident_after - resident_before < 1 << 20
+
+
+@pytest.mark.host_engine
+def test_a_failed_backward_pass_frees_its_graph(device):
+    def fail():
+        weight = torch.ones(1024, device=device, requires_grad=True)
+        queued, failing = weight.sin().sin(), weight.clone()
+        failing.register_hook(lambda _: 1 / 0)
+        (queued * failing).sum().backward()
+
+    settle_memory()
+    before = torch.mydev.memory_allocated()
+    with torch.autograd.set_multithreading_enabled(False), pytest.raises(ZeroDivisionError):
+        fail()
+    gc.collect()
+    assert torch.mydev.memory_allocated() == before

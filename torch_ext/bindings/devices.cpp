@@ -75,6 +75,8 @@ void BindDevices(py::module_& module) {
   // The wrapper turns the start-up's warnings into Python's.
   module.def("start", torch::wrap_pybind_function(EnsureStarted));
   module.def("has_started", HasStarted);
+  module.def("check_available", [] { Check(mydev::CheckAvailable()); });
+  module.def("count_devices", [] { return Check(mydev::CountDevices()); });
   module.def("in_bad_fork", mydev::InBadFork);
   module.def("engine_info", EngineInfo);
   module.def("opened_libraries", OpenedLibraries);

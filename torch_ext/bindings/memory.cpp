@@ -1,9 +1,11 @@
 #include <ATen/core/CachingHostAllocator.h>
 #include <pybind11/stl.h>
+#include <torch/csrc/utils/pybind.h>
 
 #include "csrc/runtime/allocators.h"
 #include "torch_ext/bindings/bindings.h"
 #include "torch_ext/bridge/errors.h"
+#include "torch_ext/device/storage.h"
 #include "torch_ext/device/streams.h"
 
 namespace torch_mydev {
@@ -26,9 +28,31 @@ py::dict HostMemoryStats() {
                   "num_host_alloc"_a = stats.num_host_alloc, "num_host_free"_a = stats.num_host_free);
 }
 
+// On the host engine, the memory of a CPU storage can be a device's. This is how processes share a tensor.
+struct CpuStorageBuffer final : mydev::Buffer {
+  CpuStorageBuffer(const c10::Storage& memory, int device)
+      : Buffer(memory.mutable_data(), memory.nbytes(), device), memory(memory) {}
+
+  c10::Storage memory;
+};
+
+void MoveToCpuStorage(const c10::Storage& storage, const c10::Storage& memory) {
+  storage.set_data_ptr(ToDataPtr(std::make_shared<CpuStorageBuffer>(memory, storage.device().index())));
+  storage.set_nbytes(memory.nbytes());
+  storage.unsafeGetStorageImpl()->set_resizable(false);
+}
+
+std::optional<c10::Storage> CpuStorageBehind(const c10::Storage& storage) {
+  const mydev::BufferPtr* buffer = FindBuffer(storage.data_ptr());
+  const auto* found = buffer ? dynamic_cast<const CpuStorageBuffer*>(buffer->get()) : nullptr;
+  return found ? std::optional(found->memory) : std::nullopt;
+}
+
 }  // namespace
 
 void BindMemory(py::module_& module) {
+  module.def("move_to_cpu_storage", MoveToCpuStorage);
+  module.def("cpu_storage_behind", CpuStorageBehind);
   module.def("memory_fraction", [](int index) { return mydev::AllocatorOf(ResolveDeviceIndex(index)).fraction(); });
   module.def("set_memory_fraction", [](double fraction, int index) {
     Check(mydev::AllocatorOf(ResolveDeviceIndex(index)).SetFraction(fraction));

@@ -10,7 +10,7 @@ namespace torch_mydev {
 void BindRandom(pybind11::module_& module) {
   module.def("seed_all_devices", SeedAllDevices);
   module.def("default_generator", [](int index) {
-    const at::Generator& generator = DefaultGenerator(ResolveDeviceIndex(index));
+    const at::Generator& generator = DefaultGenerator(PeekDeviceIndex(index));
     return pybind11::reinterpret_steal<pybind11::object>(THPGenerator_Wrap(generator));
   });
 }

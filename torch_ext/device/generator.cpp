@@ -103,9 +103,7 @@ uint64_t NextMixed(uint64_t& state) {
 
 }  // namespace
 
-const at::Generator& DefaultGenerator(c10::DeviceIndex device) {
-  return DefaultGenerators()[ResolveDeviceIndex(device)];
-}
+const at::Generator& DefaultGenerator(c10::DeviceIndex device) { return DefaultGenerators()[PeekDeviceIndex(device)]; }
 
 at::Generator NewGenerator(c10::DeviceIndex device) {
   return at::make_generator<PhiloxGenerator>(ResolveDeviceIndex(device), Position{.seed = c10::default_rng_seed_val});

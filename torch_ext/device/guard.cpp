@@ -9,6 +9,7 @@
 #include "csrc/runtime/synchronize.h"
 #include "csrc/startup.h"
 #include "torch_ext/bridge/errors.h"
+#include "torch_ext/device/autograd_threads.h"
 #include "torch_ext/device/registration.h"
 #include "torch_ext/device/startup.h"
 
@@ -22,7 +23,8 @@ mydev::Event& AsEvent(void* event) { return *static_cast<mydev::Event*>(event); 
 class Guard final : public c10::impl::DeviceGuardImplInterface {
  public:
   c10::DeviceType type() const override { return c10::kPrivateUse1; }
-  c10::DeviceIndex deviceCount() const noexcept override { return AvailableDeviceCount(); }
+  // Autograd asks in every program. Users' questions go to the hooks.
+  c10::DeviceIndex deviceCount() const noexcept override { return HasStarted() ? mydev::DeviceCount() : 0; }
 
   c10::Device getDevice() const override { return DeviceAt(mydev::CurrentDevice()); }
   c10::Device exchangeDevice(c10::Device device) const override {
@@ -41,7 +43,9 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }
 
   c10::Stream getStream(c10::Device device) const override {
-    return ToTorchStream(mydev::CurrentStream(ResolveDeviceIndex(device.index())));
+    const int ordinal = ResolveDeviceIndex(device.index());
+    PrepareAutograd();
+    return ToTorchStream(mydev::CurrentStream(ordinal));
   }
   c10::Stream getDefaultStream(c10::Device device) const override {
     return ToTorchStream(mydev::DefaultStream(ResolveDeviceIndex(device.index())));
@@ -70,7 +74,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }
   void* getStreamNativeHandle(c10::Stream stream) const { return FromTorchStream(stream).native; }
   bool isStreamCapturing(const c10::Stream& stream) const {
-    return mydev::CaptureOf(FromTorchStream(stream)) != nullptr;
+    return HasStarted() && mydev::CaptureOf(FromTorchStream(stream)) != nullptr;
   }
   void recordDataPtrOnStream(const c10::DataPtr& pointer, const c10::Stream& stream) const override {
     c10::getDeviceAllocator(type())->recordStream(pointer, stream);
@@ -115,7 +119,12 @@ int ResolveDeviceIndex(int index) {
   return index;
 }
 
-int AvailableDeviceCount() noexcept { return mydev::IsStarted() || mydev::Start().ok() ? mydev::DeviceCount() : 0; }
+int PeekDeviceIndex(int index) {
+  if (HasStarted() || index >= AvailableDeviceCount()) return ResolveDeviceIndex(index);
+  return index < 0 ? mydev::CurrentDevice() : index;
+}
+
+int AvailableDeviceCount() noexcept { return mydev::CountDevices().value_or(0); }
 
 mydev::Stream FromTorchStream(c10::Stream stream) {
   TORCH_CHECK(stream.device_type() == c10::kPrivateUse1, "expected a mydev stream, but got one on ", stream.device());

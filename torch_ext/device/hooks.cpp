@@ -4,6 +4,7 @@
 #include "csrc/cuda/foreign_memory.h"
 #include "csrc/runtime/allocators.h"
 #include "csrc/runtime/device_mapper.h"
+#include "csrc/startup.h"
 #include "torch_ext/device/generator.h"
 #include "torch_ext/device/registration.h"
 #include "torch_ext/device/startup.h"
@@ -16,8 +17,8 @@ namespace {
 class Hooks final : public at::PrivateUse1HooksInterface {
  public:
   bool isBuilt() const override { return true; }
-  bool isAvailable() const override { return deviceCount() > 0; }
   void init() const override { StartForAten(); }
+  bool isAvailable() const override { return mydev::CheckAvailable().ok(); }
   bool hasPrimaryContext(c10::DeviceIndex) const override { return HasStarted(); }
 
   c10::DeviceIndex deviceCount() const override { return AvailableDeviceCount(); }
@@ -29,7 +30,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   c10::DeviceIndex maybeExchangeDevice(c10::DeviceIndex index) const override { return exchangeDevice(index); }
 
   const at::Generator& getDefaultGenerator(c10::DeviceIndex index) const override {
-    return DefaultGenerator(ResolveDeviceIndex(index));
+    return DefaultGenerator(PeekDeviceIndex(index));
   }
   at::Generator getNewGenerator(c10::DeviceIndex index) const override { return NewGenerator(index); }
 

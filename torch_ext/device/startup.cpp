@@ -42,8 +42,8 @@ void StartOnce() {
   const std::lock_guard lock(*mutex);
   if (std::exchange(installed, true)) return;
   InstallOpTable();
+  SettleAutogradThreads();
   started.store(true, std::memory_order_release);
-  EnsureAutogradThreads();
   if (const mydev::EngineChoice& choice = mydev::GetEngineChoice(); choice.gpu_unusable) {
     TORCH_WARN("mydev runs on the host engine, because ", choice.reason,
                "\nSet MYDEV_ENGINE=host to choose that without this warning.");

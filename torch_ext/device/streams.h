@@ -11,6 +11,9 @@ namespace torch_mydev {
 // Starts the engine, and throws unless the device exists. A negative index means the current device.
 int ResolveDeviceIndex(int index);
 
+// The same, but it starts the engine only to report an error.
+int PeekDeviceIndex(int index);
+
 // Zero if the engine cannot start.
 int AvailableDeviceCount() noexcept;
 

@@ -5,7 +5,8 @@
 
 #include "csrc/cuda/nccl_library.h"
 #include "csrc/runtime/runtime.h"
-#include "torch_ext/device/startup.h"
+#include "csrc/startup.h"
+#include "torch_ext/bridge/errors.h"
 #include "torch_ext/distributed/transports.h"
 
 namespace torch_mydev::distributed {
@@ -255,7 +256,7 @@ c10::intrusive_ptr<c10d::Backend> NewProcessGroup(c10::intrusive_ptr<c10d::Backe
 }
 
 std::optional<std::string> WhyNoNccl() {
-  EnsureStarted();
+  Check(mydev::Start());
   if (mydev::GetEngine().traits().host_memory) return "The host engine has no use for NCCL.";
   const absl::Status& status = mydev::cuda::nccl::GetLibrary().status();
   return status.ok() ? std::nullopt : std::optional(std::string(status.message()));

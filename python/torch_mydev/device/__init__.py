@@ -3,6 +3,8 @@
 # ruff: noqa: F401, F403
 from typing import Any
 
+from torch import AcceleratorError, OutOfMemoryError
+
 from torch_mydev import _C
 from torch_mydev.device import amp, devices, graphs, memory, nvtx, random, streams
 

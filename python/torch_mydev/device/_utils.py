@@ -1,6 +1,9 @@
 """Turns the many ways of naming a device into an ordinal."""
 
+import contextlib
 import operator
+import threading
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import torch
@@ -8,6 +11,23 @@ import torch
 from torch_mydev import _C
 
 DeviceLike: TypeAlias = torch.device | str | int | None
+
+
+class _Thread(threading.local):
+    is_hidden = False
+
+
+this_thread = _Thread()
+
+
+@contextlib.contextmanager
+def hidden() -> Iterator[None]:
+    """A context in which is_available() tells this thread no."""
+    previous, this_thread.is_hidden = this_thread.is_hidden, True
+    try:
+        yield
+    finally:
+        this_thread.is_hidden = previous
 
 
 def _lazy_init() -> None:

@@ -7,7 +7,7 @@ from uuid import UUID
 import torch
 
 from torch_mydev import _C
-from torch_mydev.device._utils import DeviceLike, _get_device_index, _lazy_init, ordinal
+from torch_mydev.device._utils import DeviceLike, _get_device_index, _lazy_init, ordinal, this_thread
 
 __all__ = [
     "can_device_access_peer",
@@ -51,16 +51,24 @@ def is_initialized() -> bool:
 
 
 def device_count() -> int:
-    """Zero, with a warning that says why, if the engine cannot start."""
+    """Zero, with a warning that says why, if the device is not available. It opens NVIDIA's driver, if there is one."""
     try:
-        return _C.engine_info()["device_count"]
+        return _C.count_devices()
     except RuntimeError as error:
         warnings.warn(f"mydev is not available: {error}", stacklevel=2)
         return 0
 
 
 def is_available() -> bool:
-    return device_count() > 0
+    """False, with a warning that says why, if a setting is bad or the GPU that MYDEV_ENGINE asks for cannot be used."""
+    if this_thread.is_hidden:
+        return False
+    try:
+        _C.check_available()
+    except RuntimeError as error:
+        warnings.warn(f"mydev is not available: {error}", stacklevel=2)
+        return False
+    return True
 
 
 def current_device() -> int:
@@ -103,7 +111,9 @@ class device_of(device):
 
 def synchronize(device: DeviceLike = None) -> None:
     """Waits for the work on all streams of a device, and raises any error that its kernels have flagged."""
-    torch.accelerator.synchronize(ordinal(device))
+    # The profiler calls this in any program.
+    if device is not None or _C.has_started():
+        torch.accelerator.synchronize(ordinal(device))
 
 
 @dataclasses.dataclass(frozen=True)

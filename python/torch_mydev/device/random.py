@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import torch
 
 from torch_mydev import _C
-from torch_mydev.device._utils import DeviceLike, ordinal
+from torch_mydev.device._utils import DeviceLike, _get_device_index, ordinal
 from torch_mydev.device.devices import device_count
 
 __all__ = [
@@ -22,13 +22,19 @@ __all__ = [
 ]
 
 
-def _generator(device: DeviceLike = None) -> torch.Generator:
-    return _C.default_generator(ordinal(device))
+def _generator() -> torch.Generator:
+    return _C.default_generator(ordinal(None))
+
+
+def _generator_at_rest(device: DeviceLike) -> torch.Generator:
+    """It does not start the engine: fork_rng() saves the states of all devices, in any program."""
+    has_index = device is not None and device not in ("mydev", torch.device("mydev"))
+    return _C.default_generator(_get_device_index(device) if has_index else -1)
 
 
 def get_rng_state(device: DeviceLike = "mydev") -> torch.Tensor:
     """The seed and the offset, in the 16 bytes that torch.cuda uses."""
-    return _generator(device).get_state()
+    return _generator_at_rest(device).get_state()
 
 
 def get_rng_state_all() -> list[torch.Tensor]:
@@ -37,7 +43,7 @@ def get_rng_state_all() -> list[torch.Tensor]:
 
 def set_rng_state(new_state: torch.Tensor, device: DeviceLike = "mydev") -> None:
     with torch._C._DisableFuncTorch():
-        _generator(device).set_state(new_state.contiguous())
+        _generator_at_rest(device).set_state(new_state.contiguous())
 
 
 def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:

@@ -3,17 +3,17 @@
 from types import ModuleType
 from typing import Any
 
-from torch_mydev.libraries._patching import Patches, Wrapper, around
+from torch_mydev._import_hooks import after_import
+from torch_mydev.patches import Function, patch
 
 
-def _patch_kernelize(module: ModuleType) -> None:
-    # Absent in releases of transformers that do not apply it.
-    if not hasattr(module, "_kernels_kernelize"):
-        return
-
-    @around(module, "_kernels_kernelize")
-    def _(original: Wrapper, model: Any, **options: Any) -> Any:
-        return model if options.get("device") == "mydev" else original(model, **options)
+def _kernelize(original: Function, model: Any, **options: Any) -> Any:
+    return model if options.get("device") == "mydev" else original(model, **options)
 
 
-PATCHES: Patches = {"transformers.integrations.hub_kernels": _patch_kernelize}
+def _patch_if_installed(module: ModuleType) -> None:
+    if hasattr(module, "_kernels_kernelize"):
+        patch(f"{module.__name__}:_kernels_kernelize", feature="mydev models beside `kernels`")(_kernelize)
+
+
+after_import("transformers.integrations.hub_kernels", _patch_if_installed)

@@ -1,13 +1,18 @@
-"""Lightning's Trainer: an accelerator through its registry, and the places that only know the built-in ones."""
+"""Lightning's Trainer and Fabric: an accelerator in their registries, and the places that know only their own."""
 
-import importlib
+import sys
 from types import ModuleType
 from typing import Any
 
 import torch
 
 from torch_mydev import device as mydev
-from torch_mydev.libraries._patching import Patches, Wrapper, around
+from torch_mydev._first_use import is_in_use
+from torch_mydev._import_hooks import after_import
+from torch_mydev.libraries._placement import refuse_move_to_cpu
+from torch_mydev.patches import Function, patch
+
+_FEATURE = "Lightning on mydev"
 
 
 def _parse_devices(devices: int | str | list[int]) -> list[int]:
@@ -16,7 +21,7 @@ def _parse_devices(devices: int | str | list[int]) -> list[int]:
         devices = [int(part) for part in devices.split(",") if part.strip()] if "," in devices else int(devices)
     chosen = available if devices == -1 else list(range(devices) if isinstance(devices, int) else devices)
     if not chosen or not set(chosen) <= set(available):
-        raise ValueError(f"Trainer(devices={devices}): the mydev devices are {available}. Choose among them.")
+        raise ValueError(f"devices={devices}: the mydev devices are {available}. Choose among them.")
     return chosen
 
 
@@ -43,32 +48,92 @@ def _accelerator_class(base: Any) -> Any:
     return MydevAccelerator
 
 
-def _patch_trainer(package: ModuleType) -> None:
-    module = importlib.import_module(f"{package.__name__}.trainer.connectors.accelerator_connector")
-    connector = module._AcceleratorConnector
-    accelerator = _accelerator_class(module.Accelerator)
-    module.AcceleratorRegistry.register("mydev", accelerator, description="torch_mydev")
-    for chooser in ("_choose_auto_accelerator", "_choose_gpu_accelerator_backend"):
-        around(connector, chooser)(lambda original: "mydev")
+class _CpuForNow(str):
+    """What "auto" chose while mydev was not in use."""
 
-    @around(connector, "_choose_strategy")
-    def _(original: Wrapper, self: Any) -> Any:
-        strategy = original(self)
-        if isinstance(self.accelerator, accelerator) and isinstance(strategy, module.SingleDeviceStrategy):
-            return module.SingleDeviceStrategy(device=self._parallel_devices[0])
-        return strategy
 
-    @around(connector, "_check_and_init_precision")
-    def _(original: Wrapper, self: Any) -> Any:
-        is_mixed = self._precision_plugin_flag is None and self._precision_flag in ("16-mixed", "bf16-mixed")
-        if isinstance(self.accelerator, accelerator) and is_mixed:
-            return module.MixedPrecision(self._precision_flag, "mydev")
+def _choose_auto(original: Function) -> str:
+    if is_in_use():
+        return "mydev"
+    return _CpuForNow("cpu") if (chosen := original()) == "cpu" else chosen
+
+
+def _choose_gpu(original: Function) -> str:
+    return original() if torch.cuda.is_available() and not is_in_use() else "mydev"
+
+
+def _is_ours(connector: Any) -> bool:
+    return type(connector.accelerator).__name__ == "MydevAccelerator"
+
+
+def _choose_strategy(original: Function, self: Any) -> Any:
+    strategy = original(self)
+    if _is_ours(self) and type(strategy).__name__ == "SingleDeviceStrategy":
+        return type(strategy)(device=self._parallel_devices[0])
+    return strategy
+
+
+# With device ids it would make a CUDA stream; DDP finds the device from the module without them.
+def _ddp_device_ids(original: Function, self: Any) -> list[int] | None:
+    return None if self.root_device.type == "mydev" else original(self)
+
+
+def _patch_connector(module_name: str, name: str, registry: str, precision: str, plugin: str) -> None:
+    """The Trainer's and Fabric's are alike but for these names."""
+
+    def register(module: ModuleType) -> None:
+        getattr(module, registry).register("mydev", _accelerator_class(module.Accelerator), description="torch_mydev")
+
+    after_import(module_name, register)
+    patch(f"{module_name}:{name}._choose_auto_accelerator", feature=_FEATURE)(_choose_auto)
+    patch(f"{module_name}:{name}._choose_gpu_accelerator_backend", feature=_FEATURE)(_choose_gpu)
+    patch(f"{module_name}:{name}._choose_strategy", feature=_FEATURE)(_choose_strategy)
+
+    @patch(f"{module_name}:{name}._check_and_init_precision", feature=_FEATURE)
+    def _(original: Function, self: Any) -> Any:
+        if _is_ours(self) and getattr(self, plugin) is None and getattr(self, precision) in ("16-mixed", "bf16-mixed"):
+            return sys.modules[module_name].MixedPrecision(getattr(self, precision), "mydev")
         return original(self)
 
-    # With device ids it would make a CUDA stream; DDP finds the device from the module without them.
-    @around(module.DDPStrategy, "determine_ddp_device_ids")
-    def _(original: Wrapper, self: Any) -> list[int] | None:
-        return None if self.root_device.type == "mydev" else original(self)
+
+def _patch_trainer(package: str) -> None:
+    module_name = f"{package}.trainer.connectors.accelerator_connector"
+    _patch_connector(
+        module_name, "_AcceleratorConnector", "AcceleratorRegistry", "_precision_flag", "_precision_plugin_flag"
+    )
+    patch(f"{package}.strategies.ddp:DDPStrategy.determine_ddp_device_ids", feature=_FEATURE)(_ddp_device_ids)
+
+    @patch(f"{package}.trainer.trainer:Trainer._run", feature=_FEATURE)
+    def _(original: Function, self: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(self._accelerator_connector._accelerator_flag, _CpuForNow):
+            refuse_move_to_cpu(model, "Lightning's Trainer")
+        return original(self, model, *args, **kwargs)
+
+    # These keep the sanity check from changing the random numbers of training.
+    @patch(f"{package}.utilities.seed:_collect_rng_states", feature=_FEATURE)
+    def _(original: Function, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return original(*args, **kwargs) | ({"torch.mydev": mydev.get_rng_state_all()} if is_in_use() else {})
+
+    @patch(f"{package}.utilities.seed:_set_rng_states", feature=_FEATURE)
+    def _(original: Function, states: dict[str, Any], /) -> None:
+        original(states)
+        mydev.set_rng_state_all(states.get("torch.mydev", []))
 
 
-PATCHES: Patches = {"lightning.pytorch": _patch_trainer, "pytorch_lightning": _patch_trainer}
+def _patch_fabric(package: str) -> None:
+    _patch_connector(
+        f"{package}.connector", "_Connector", "ACCELERATOR_REGISTRY", "_precision_input", "_precision_instance"
+    )
+    patch(f"{package}.strategies.ddp:DDPStrategy._determine_ddp_device_ids", feature=_FEATURE)(_ddp_device_ids)
+
+    @patch(f"{package}.fabric:Fabric._move_model_to_device", feature=_FEATURE)
+    def _(original: Function, self: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(self._connector._accelerator_flag, _CpuForNow):
+            refuse_move_to_cpu(model, "Fabric")
+        return original(self, model, *args, **kwargs)
+
+
+_patch_trainer("lightning.pytorch")
+_patch_trainer("pytorch_lightning")
+_patch_fabric("lightning.fabric")
+_patch_fabric("lightning_fabric")

@@ -2,24 +2,15 @@
 
 from typing import Any
 
-import torch
+from torch_mydev.device._utils import ordinal
+from torch_mydev.patches import Function, patch
 
-from torch_mydev import device as mydev
-from torch_mydev.libraries._patching import Patches
-
-
-def _patch_safe_open(module: Any) -> None:
-    original = module.safe_open
-
-    # A class, like the original, so that it still works in annotations.
-    class safe_open:
-        def __new__(cls, filename: Any, framework: str, device: Any = "cpu", **options: Any) -> Any:
-            if str(device).partition(":")[0] == "mydev":
-                index = torch.device(device).index
-                device = mydev.current_device() if index is None else index
-            return original(filename, framework, device, **options)
-
-    module.safe_open = safe_open
+_FEATURE = "loading safetensors with device='mydev'"
 
 
-PATCHES: Patches = {"safetensors": _patch_safe_open, "safetensors.torch": _patch_safe_open}
+@patch("safetensors:safe_open", feature=_FEATURE)
+@patch("safetensors.torch:safe_open", feature=_FEATURE)
+def _(original: Function, filename: Any, framework: str, device: Any = "cpu", *args: Any, **kwargs: Any) -> Any:
+    if str(device).partition(":")[0] == "mydev":
+        device = ordinal(device)
+    return original(filename, framework, device, *args, **kwargs)

@@ -1,15 +1,13 @@
 """sentence-transformers picks its default device from a fixed list."""
 
-from types import ModuleType
+from torch_mydev._first_use import is_in_use
+from torch_mydev.libraries._placement import device_of_this_rank
+from torch_mydev.patches import Function, patch
 
-from torch_mydev.libraries._patching import Patches, around, device_of_this_rank
-
-
-def _patch_default_device(module: ModuleType) -> None:
-    around(module, "get_device_name")(lambda original: str(device_of_this_rank()))
+_FEATURE = "mydev as the default device of sentence-transformers"
 
 
-PATCHES: Patches = {
-    "sentence_transformers.util": _patch_default_device,
-    "sentence_transformers.base.model": _patch_default_device,
-}
+@patch("sentence_transformers.util:get_device_name", feature=_FEATURE)
+@patch("sentence_transformers.base.model:get_device_name", feature=_FEATURE)
+def _(original: Function) -> str:
+    return str(device_of_this_rank()) if is_in_use() else original()

@@ -1,76 +1,104 @@
-"""transformers: the Trainer's device, bf16 and random state; the pipelines' device; compiled generation."""
+"""transformers: the Trainer's device, precision and random state; the pipelines' device; compiled generation."""
 
 import copy
 import inspect
 import sys
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
 
 from torch_mydev import device
-from torch_mydev.libraries._patching import Patches, Wrapper, around
+from torch_mydev._first_use import is_in_use
+from torch_mydev.device._utils import hidden
+from torch_mydev.libraries.accelerate import check_placement
+from torch_mydev.patches import Function, patch
+
+_TRAINER = "transformers' Trainer on mydev"
+_RESUME = "resuming a Trainer with mydev's random state"
 
 
-def _patch_training_arguments(module: ModuleType) -> None:
-    around(module, "is_torch_bf16_gpu_available")(lambda original: device.is_bf16_supported())
-
-    @around(module.TrainingArguments, "_setup_devices")
-    def _(original: Wrapper, self: Any) -> torch.device:
-        chosen = original(self)
-        if self._n_gpu == 0 and self.distributed_state.device.type != "mydev":
-            return chosen
-        # More would mean nn.DataParallel, which is CUDA's alone; torchrun spreads a Trainer over devices.
-        self._n_gpu = 1
-        return torch.device("mydev", device.current_device())
+@patch("transformers.training_args:is_torch_bf16_gpu_available", feature=_TRAINER)
+def _(original: Function) -> bool:
+    return is_in_use() or original()
 
 
-def _patch_trainer(module: ModuleType) -> None:
-    def state_file(trainer: Any, folder: str) -> Path:
-        return Path(folder, f"rng_state_mydev_{trainer.args.process_index}.pth")
-
-    @around(module.Trainer, "_save_rng_state")
-    def _(original: Wrapper, self: Any, output_dir: str) -> None:
-        original(self, output_dir)
-        torch.save(device.get_rng_state(), state_file(self, output_dir))
-
-    @around(module.Trainer, "_load_rng_state")
-    def _(original: Wrapper, self: Any, checkpoint: str | None) -> None:
-        original(self, checkpoint)
-        if checkpoint is not None and state_file(self, checkpoint).exists():
-            device.set_rng_state(torch.load(state_file(self, checkpoint), weights_only=True))
+@patch("transformers.training_args:TrainingArguments.__post_init__", feature=_TRAINER)
+def _(original: Function, self: Any) -> None:
+    # With no GPU these are errors, so they ask for mydev.
+    if (self.bf16 or self.bf16_full_eval or self.tf32) and not self.use_cpu and not torch.cuda.is_available():
+        device.init()
+    if self.tf32 is None or self.use_cpu or not is_in_use():
+        original(self)
+        return
+    tf32, self.tf32 = self.tf32, None
+    original(self)
+    self.tf32 = tf32
+    sys.modules["transformers.training_args"].enable_tf32(tf32)
 
 
-def _patch_pipelines(module: ModuleType) -> None:
-    @around(module.Pipeline, "__init__")
-    def _(original: Wrapper, *args: Any, **kwargs: Any) -> None:
-        call = inspect.signature(original).bind(*args, **kwargs)
-        asked, placement = call.arguments.get("device"), getattr(call.arguments["model"], "hf_device_map", None)
-        if placement is not None:
-            original(*args, **kwargs)
-            if isinstance(first := next(iter(placement.values())), int):
-                call.arguments["self"].device = torch.device("mydev", first)
-            return
-        if asked is None or (isinstance(asked, int) and asked >= 0):
-            call.arguments["device"] = torch.device("mydev", asked or 0)
-        original(*call.args, **call.kwargs)
+@patch("transformers.training_args:TrainingArguments._setup_devices", feature=_TRAINER)
+def _(original: Function, self: Any) -> torch.device:
+    if not is_in_use():
+        self._precedes_mydev = True
+        with hidden():
+            return original(self)
+    chosen = original(self)
+    if self._n_gpu == 0 and self.distributed_state.device.type != "mydev":
+        return chosen
+    # More would mean nn.DataParallel, which is CUDA's alone; torchrun spreads a Trainer over devices.
+    self._n_gpu = 1
+    return torch.device("mydev", device.current_device())
 
 
-def _patch_generation(module: ModuleType) -> None:
-    @around(module.GenerationMixin, "_valid_auto_compile_criteria")
-    def _(original: Wrapper, self: Any, model_kwargs: dict[str, Any], generation_config: Any) -> bool:
-        caches = [model_kwargs.get(name) for name in ("cache", "past_key_values")]
-        if self.device.type == "mydev" and any(getattr(cache, "is_compileable", False) for cache in caches):
-            config = copy.copy(generation_config.compile_config) or sys.modules["transformers"].CompileConfig()
-            config._compile_all_devices = True
-            generation_config.compile_config = config
-        return original(self, model_kwargs, generation_config)
+@patch("transformers.trainer:Trainer.__init__", feature=_TRAINER)
+def _(original: Function, self: Any, model: Any = None, args: Any = None, *others: Any, **kwargs: Any) -> None:
+    if args is not None and is_in_use() and vars(args).pop("_precedes_mydev", False):
+        vars(args).pop("_setup_devices", None)
+        args.device  # noqa: B018 (It chooses again.)
+    original(self, model, args, *others, **kwargs)
 
 
-PATCHES: Patches = {
-    "transformers.training_args": _patch_training_arguments,
-    "transformers.trainer": _patch_trainer,
-    "transformers.pipelines.base": _patch_pipelines,
-    "transformers.generation.utils": _patch_generation,
-}
+@patch("transformers.trainer:Trainer._move_model_to_device", feature=_TRAINER)
+def _(original: Function, self: Any, model: Any, device: torch.device) -> None:
+    check_placement(self.accelerator, model)
+    original(self, model, device)
+
+
+def _state_file(trainer: Any, folder: str) -> Path:
+    return Path(folder, f"rng_state_mydev_{trainer.args.process_index}.pth")
+
+
+@patch("transformers.trainer:Trainer._save_rng_state", feature=_RESUME)
+def _(original: Function, self: Any, output_dir: str) -> None:
+    original(self, output_dir)
+    if is_in_use():
+        torch.save(device.get_rng_state(), _state_file(self, output_dir))
+
+
+@patch("transformers.trainer:Trainer._load_rng_state", feature=_RESUME)
+def _(original: Function, self: Any, checkpoint: str | None) -> None:
+    original(self, checkpoint)
+    if checkpoint is not None and _state_file(self, checkpoint).exists():
+        device.set_rng_state(torch.load(_state_file(self, checkpoint), weights_only=True))
+
+
+@patch("transformers.pipelines.base:Pipeline.__init__", feature="mydev as the default device of pipelines")
+def _(original: Function, self: Any, model: Any, *args: Any, **kwargs: Any) -> None:
+    call = inspect.signature(original).bind(self, model, *args, **kwargs)
+    asked, placement = call.arguments.get("device"), getattr(model, "hf_device_map", None)
+    if is_in_use() and placement is None and (asked is None or (isinstance(asked, int) and asked >= 0)):
+        call.arguments["device"] = torch.device("mydev", asked or 0)
+    original(*call.args, **call.kwargs)
+    if is_in_use() and placement is not None and isinstance(first := next(iter(placement.values())), int):
+        self.device = torch.device("mydev", first)
+
+
+@patch("transformers.generation.utils:GenerationMixin._valid_auto_compile_criteria", feature="compiled generation")
+def _(original: Function, self: Any, model_kwargs: dict[str, Any], generation_config: Any) -> bool:
+    caches = [model_kwargs.get(name) for name in ("cache", "past_key_values")]
+    if self.device.type == "mydev" and any(getattr(cache, "is_compileable", False) for cache in caches):
+        config = copy.copy(generation_config.compile_config) or sys.modules["transformers"].CompileConfig()
+        config._compile_all_devices = True
+        generation_config.compile_config = config
+    return original(self, model_kwargs, generation_config)

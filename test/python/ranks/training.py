@@ -60,6 +60,14 @@ def check_fsdp2(rank, size):
     assert_matches_one_process(model)
 
 
+def check_a_sharded_tensor_has_a_device_on_ranks_without_a_shard(rank, size):
+    from torch.distributed._shard.sharded_tensor import Shard, init_from_local_shards
+
+    shards = [Shard.from_tensor_and_offsets(torch.ones(1, 4, device="mydev"), [0, 0], 0)] if rank == 0 else []
+    one_row = init_from_local_shards(shards, 1, 4)
+    assert one_row.device == torch.device("mydev", torch.mydev.current_device())
+
+
 def check_tensor_parallel(rank, size):
     from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 

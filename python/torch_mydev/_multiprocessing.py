@@ -1,0 +1,69 @@
+"""Tensors between processes. On the host engine they move to shared memory, as the CPU's do."""
+
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import torch
+from torch import UntypedStorage
+from torch.multiprocessing import reductions
+
+from torch_mydev import _C
+from torch_mydev.device._utils import uses_host_memory
+from torch_mydev.patches import Function, patch
+
+_FEATURE = "sharing mydev tensors between processes"
+_REFUSAL = "Only the host engine can share a mydev tensor between processes. Share or send tensor.cpu() instead."
+
+
+def register() -> None:
+    ForkingPickler.register(UntypedStorage, _reduce_storage)
+
+    @patch("torch:UntypedStorage.share_memory_", feature=_FEATURE)
+    def _(original: Function, self: UntypedStorage, *args: Any, **kwargs: Any) -> UntypedStorage:
+        if self.device.type != "mydev":
+            return original(self, *args, **kwargs)
+        if not uses_host_memory():
+            raise RuntimeError(f"share_memory_(): {_REFUSAL}")
+        _share(self)
+        return self
+
+    @patch("torch:UntypedStorage.is_shared", feature=_FEATURE)
+    def _(original: Function, self: UntypedStorage, /) -> bool:
+        return _C.cpu_storage_behind(self) is not None if self.device.type == "mydev" else original(self)
+
+
+def _share(storage: UntypedStorage) -> UntypedStorage:
+    memory = _C.cpu_storage_behind(storage)
+    if memory is None:
+        memory = storage.cpu().share_memory_()
+        _C.move_to_cpu_storage(storage, memory)
+    return memory
+
+
+def _reduce_storage(storage: UntypedStorage) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    if storage.device.type != "mydev":
+        return reductions.reduce_storage(storage)
+    if uses_host_memory():
+        return _rebuild_shared, (_share(storage), storage.device)
+    # A worker is done with its batch, so a copy is as good.
+    if torch.utils.data.get_worker_info() is not None:
+        return _rebuild_copy, (storage.cpu(), storage.device)
+    # A queue pickles in a thread of its own, where an error would leave the receiver waiting.
+    return _refuse, ()
+
+
+def _rebuild_shared(memory: UntypedStorage, device: torch.device) -> UntypedStorage:
+    if not uses_host_memory():
+        _refuse()
+    storage = UntypedStorage(0, device=device)
+    _C.move_to_cpu_storage(storage, memory)
+    return storage
+
+
+def _rebuild_copy(memory: UntypedStorage, device: torch.device) -> UntypedStorage:
+    return UntypedStorage(memory.nbytes(), device=device).copy_(memory)
+
+
+def _refuse() -> None:
+    raise RuntimeError(_REFUSAL)
