@@ -2,15 +2,12 @@
 
 from pathlib import Path
 
-import torch
-
 from torch_mydev import _registration, sim
 
 __all__ = ["cmake_prefix_path", "compare", "distribute", "interop", "patch_libraries", "sim"]
 __version__ = "0.1.0"
 
-# A CMake list, so that find_package(Torch) works too.
-cmake_prefix_path = f"{Path(__file__).parent / 'share' / 'cmake'};{torch.utils.cmake_prefix_path}"
+cmake_prefix_path = str(Path(__file__).parent / "share" / "cmake")
 
 _registration.register()
 
