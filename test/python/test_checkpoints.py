@@ -31,7 +31,8 @@ def test_load_keeps_values_and_sharing_and_honours_its_options(state, tmp_path, 
 
 def test_the_old_file_format_pickle_and_deepcopy_keep_the_device(state, tmp_path):
     torch.save(state, tmp_path / "old.pt", _use_new_zipfile_serialization=False)
-    for loaded in (torch.load(tmp_path / "old.pt"), pickle.loads(pickle.dumps(state)), copy.deepcopy(state)):
+    old = torch.load(tmp_path / "old.pt", weights_only=False)
+    for loaded in (old, pickle.loads(pickle.dumps(state)), copy.deepcopy(state)):
         assert_same(loaded, state, state["base"].device)
         assert loaded["base"].data_ptr() != state["base"].data_ptr()
 

@@ -25,12 +25,12 @@ __all__ = [
 ]
 
 
-def compile_host(parameter_types: Sequence[str], source: str) -> Any:
+def compile_host(compiler: AsyncCompile, parameter_types: Sequence[str], source: str) -> Any:
     """As Inductor compiles for the CPU, but signed integers wrap around as they do in eager ops."""
     build = functools.partial(CppPythonBindingsCodeCache.load_pybinding_async, extra_flags=("-fwrapv",))
     if get_compile_threads() <= 1:
         return build(parameter_types, source)()
-    return LambdaFuture(build(parameter_types, source, submit_fn=AsyncCompile.submit))
+    return LambdaFuture(build(parameter_types, source, submit_fn=compiler.submit))
 
 
 def launch_host(kernel: Callable[..., None], *arguments: torch.Tensor | int | float) -> None:

@@ -20,7 +20,7 @@ class _MydevLines(PythonWrapperCodegen):
 
     def define_kernel(self, kernel_name: str, kernel_body: str, *args: Any, **kwargs: Any) -> None:
         if V.graph.current_device is not None and V.graph.current_device.type == "mydev":
-            kernel_body = kernel_body.replace("async_compile.cpp_pybinding(", "compile_host(", 1)
+            kernel_body = kernel_body.replace("async_compile.cpp_pybinding(", "compile_host(async_compile, ", 1)
         super().define_kernel(kernel_name, kernel_body, *args, **kwargs)
 
     def _generate_kernel_call_helper(
