@@ -15,6 +15,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar
 
+import torch
+
 from torch_mydev._import_hooks import after_import
 
 Function = Callable[..., Any]
@@ -68,6 +70,8 @@ def _apply(entry: Patch, module: ModuleType) -> None:
     def patched(*args: Any, **kwargs: Any) -> Any:
         return entry.replacement(original, *args, **kwargs)
 
+    _skip_own_frame(patched)
+    _skip_own_frame(entry.replacement)
     if isinstance(existing, type):
         setattr(owner, name, _stand_in(existing, patched))
     elif isinstance(existing, functools.cached_property):
@@ -77,6 +81,14 @@ def _apply(entry: Patch, module: ModuleType) -> None:
     else:
         setattr(owner, name, type(existing)(patched) if isinstance(existing, staticmethod | classmethod) else patched)
     entry.is_applied = True
+
+
+def _skip_own_frame(function: Function) -> None:
+    """Dynamo would compile it when code that it leaves alone calls it. It can still be inlined in a traced caller."""
+    frames: Any = torch._C._dynamo.eval_frame
+    if inspect.isfunction(function):
+        strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+        frames.set_code_exec_strategy(function.__code__, strategy)
 
 
 def _stand_in(original: type, construct: Function) -> type:

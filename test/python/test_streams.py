@@ -94,3 +94,12 @@ def test_sync_debug_mode_reports_waits_for_the_device(device):
     finally:
         torch.mydev.set_sync_debug_mode(0)
     assert x.tolist() == [1, 1]
+
+
+def test_a_compiled_function_can_ask_for_the_current_stream(device):
+    def step(x):
+        return x + 1, torch.accelerator.current_stream()
+
+    with torch.mydev.stream(side := torch.mydev.Stream()):
+        result, stream = torch.compile(step, backend="eager", fullgraph=True)(torch.zeros(2, device=device))
+        assert result.tolist() == [1, 1] and stream.stream_id == side.stream_id
