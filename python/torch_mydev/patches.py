@@ -85,7 +85,7 @@ def _apply(entry: Patch, module: ModuleType) -> None:
 
 def _skip_own_frame(function: Function) -> None:
     """Dynamo would compile it when code that it leaves alone calls it. It can still be inlined in a traced caller."""
-    frames: Any = torch._C._dynamo.eval_frame
+    frames: Any = torch._C._dynamo.eval_frame  # type: ignore[attr-defined]
     if inspect.isfunction(function):
         strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
         frames.set_code_exec_strategy(function.__code__, strategy)
