@@ -1,5 +1,6 @@
-// Sparse and nested tensors have dispatch keys, and so op tables, of their own. Most of ATen's kernels for them only
-// call dense ops on the tensors' parts. Those serve any device, though they are registered only for the CPU and CUDA.
+// Sparse, nested and quantized tensors have dispatch keys, and so op tables, of their own. Most of ATen's kernels for
+// them only call dense ops on the tensors' parts. Those serve any device, though they are registered only for the CPU
+// and CUDA.
 #pragma once
 
 #include <string_view>
@@ -10,7 +11,7 @@ namespace torch_mydev {
 
 class LayoutTable : public OpTable {
  public:
-  // For DispatchKey::Sparse, SparseCsr or NestedTensor.
+  // For DispatchKey::Sparse, SparseCsr, NestedTensor or Quantized.
   explicit LayoutTable(c10::DispatchKey functionality);
 
   // Gives every op that the CPU has for the layout, and that has no kernel yet, the CPU's own kernel if `portable`
