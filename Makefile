@@ -43,6 +43,7 @@ conformance: build
 	MYDEV_ENGINE=sim $(CONFORM) --dtypes $(DTYPES)
 	MYDEV_ENGINE=host $(CONFORM) --compiled
 	MYDEV_ENGINE=sim $(CONFORM) --compiled
+	MYDEV_ENGINE=host $(PYTEST) test/conformance/test_captured.py
 	MYDEV_ENGINE=sim PYTHONPATH=test:test/python $(BIN)/python -m conformance.operators_page > docs/operators.md
 	MYDEV_ENGINE=host $(PARALLEL) -m slow
 	MYDEV_ENGINE=sim MYDEV_SIM_STRICT=1 $(PARALLEL) -m slow

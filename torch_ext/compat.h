@@ -16,6 +16,10 @@
 #define MYDEV_NAMES_ARGUMENT
 #endif
 
+#if __has_include(<ATen/core/GraphImplInterface.h>)
+#define MYDEV_HAS_ACCELERATOR_GRAPH
+#endif
+
 namespace torch_mydev::compat {
 
 inline void CheckGridSampler3d(const at::Tensor& input, const at::Tensor& grid,

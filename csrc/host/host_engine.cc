@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_format.h"
 #include "csrc/host/machine.h"
+#include "csrc/runtime/capture.h"
 
 namespace mydev::host {
 namespace {
@@ -73,7 +74,8 @@ class HostEngine final : public Engine {
   absl::StatusOr<void*> AllocatePinned(size_t bytes) override { return MapMemory(bytes); }
   absl::Status FreePinned(void* data, size_t bytes) override { return UnmapMemory(data, bytes); }
 
-  absl::Status Copy(Location to, Location from, size_t bytes, Stream) override {
+  absl::Status Copy(Location to, Location from, size_t bytes, Stream stream) override {
+    MYDEV_RETURN_IF_ERROR(RefuseDuringCapture(stream, "grow a storage or copy its bytes"));
     if (bytes > 0) std::memmove(to.data, from.data, bytes);
     return absl::OkStatus();
   }

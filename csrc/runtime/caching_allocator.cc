@@ -26,9 +26,11 @@ size_t SegmentSizeFor(size_t size) {
 
 class CachingAllocator::BlockBuffer final : public Buffer {
  public:
-  BlockBuffer(CachingAllocator& owner, Block* block, size_t bytes, Stream stream)
-      : Buffer(block->data, bytes, owner.device_), owner_(owner), block_(block), stream_(stream) {}
+  BlockBuffer(CachingAllocator& owner, Block* block, size_t bytes, Stream stream, PoolId pool)
+      : Buffer(block->data, bytes, owner.device_), owner_(owner), block_(block), stream_(stream), pool_(pool) {}
   ~BlockBuffer() override { owner_.Free(block_, size()); }
+
+  PoolId pool() const { return pool_; }
 
   void RecordStream(Stream stream) const {
     if (owner_.traits_.host_memory || stream == stream_) return;
@@ -40,6 +42,7 @@ class CachingAllocator::BlockBuffer final : public Buffer {
   CachingAllocator& owner_;
   Block* block_;
   Stream stream_;
+  PoolId pool_;
 };
 
 CachingAllocator::CachingAllocator(Engine& engine, int device, std::optional<size_t> limit)
@@ -56,10 +59,11 @@ absl::StatusOr<BufferPtr> CachingAllocator::Allocate(size_t bytes, Stream stream
   const size_t size = RoundUpTo(std::min(bytes, kLargestRequest), kBlockUnit);
   const bool small = size <= BlockPool::kSmallLimit;
   const CapturePtr capture = IsAnyStreamCapturing() ? CaptureOf(stream) : nullptr;
+  const PoolId id = capture ? capture->pool : kSharedPool;
 
   std::unique_lock lock(mutex_);
   if (!pending_uses_.empty() || !postponed_.empty()) MYDEV_RETURN_IF_ERROR(CollectFinishedBlocks(false));
-  BlockPool& pool = PoolFor(capture ? capture->pool : kSharedPool, stream, small);
+  BlockPool& pool = PoolFor(id, stream, small);
   Block* block = pool.Take(size);
   if (!block) {
     MYDEV_ASSIGN_OR_RETURN(block, TakeFromNewSegment(pool, bytes, size));
@@ -71,11 +75,16 @@ absl::StatusOr<BufferPtr> CachingAllocator::Allocate(size_t bytes, Stream stream
   stats_.active_bytes.Add(small, block->size);
   most_active_bytes_ = std::max<size_t>(most_active_bytes_, stats_.active_bytes.all.current);
   lock.unlock();
-  return std::make_shared<BlockBuffer>(*this, block, bytes, stream);
+  return std::make_shared<BlockBuffer>(*this, block, bytes, stream, id);
 }
 
 void CachingAllocator::RecordStream(const Buffer& buffer, Stream stream) {
   if (const auto* ours = dynamic_cast<const BlockBuffer*>(&buffer)) ours->RecordStream(stream);
+}
+
+PoolId CachingAllocator::PoolOf(const Buffer& buffer) {
+  const auto* ours = dynamic_cast<const BlockBuffer*>(&buffer);
+  return ours ? ours->pool() : kSharedPool;
 }
 
 void CachingAllocator::Free(Block* block, size_t bytes) {

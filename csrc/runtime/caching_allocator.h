@@ -30,6 +30,8 @@ class CachingAllocator {
 
   absl::StatusOr<BufferPtr> Allocate(size_t bytes, Stream stream);
   static void RecordStream(const Buffer& buffer, Stream stream);
+  // kSharedPool for memory that is not ours.
+  static PoolId PoolOf(const Buffer& buffer);
 
   // Gives the engine back every segment that is wholly free, except in private pools that are retained.
   absl::Status EmptyCache();

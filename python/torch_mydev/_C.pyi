@@ -1,5 +1,5 @@
 # A negative device index means the current device.
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -41,8 +41,7 @@ class Graph:
     def end_capture(self) -> None: ...
     def replay(self) -> None: ...
 
-class HostCapture:
-    def end(self) -> None: ...
+def launch_host(kernel: Callable[..., None], *arguments: torch.Tensor | int | float) -> None: ...
 
 # interop.cpp
 def exported_alias(tensor: torch.Tensor, /) -> torch.Tensor: ...

@@ -4,14 +4,13 @@ PyTorch's default for an accelerator is `foreach`, which on the host saves no la
 memory. It has no setting for another default, so the functions that these optimizers call are wrapped.
 """
 
-import functools
-import importlib
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from torch_mydev.device import engine
+from torch_mydev.patches import Function, patch
 
 _NEED_OTHER_STEPS = ("capturable", "differentiable", "has_complex", "has_sparse_grad")
 
@@ -26,18 +25,13 @@ def register() -> None:
 
 
 def _fuse_by_default(name: str, can_fuse: Callable[[tuple[Any, ...]], bool]) -> None:
-    module = importlib.import_module(f"torch.optim.{name}")
-    step = getattr(module, name)
-
-    @functools.wraps(step)
-    def fused_on_host(*lists: Any, **options: Any) -> None:
+    @patch(f"torch.optim.{name}:{name}", feature=f"the host engine's fused {name} step by default")
+    def _(step: Function, /, *lists: Any, **options: Any) -> None:
         if not torch.compiler.is_compiling() and can_fuse(lists) and _prefers_fused(lists[0], options):
             options["fused"] = True
             # The fused step alone would hide its writes from autograd.
             torch.autograd.graph.increment_version(lists[0])
         step(*lists, **options)
-
-    setattr(module, name, fused_on_host)
 
 
 def _prefers_fused(parameters: list[torch.Tensor], options: dict[str, Any]) -> bool:

@@ -1,6 +1,7 @@
 """OpInfo's entries and samples. Samples are made on the CPU and copied, with their layouts, to wherever they run."""
 
 import random
+import re
 from dataclasses import dataclass
 
 import torch
@@ -15,6 +16,13 @@ def entries(dtype):
     """The entries that the CPU and CUDA both support. The jiterator lists CPU dtypes, but is a part of torch.cuda."""
     both = [op for op in op_db if dtype in op.supported_dtypes("cpu") and dtype in op.supported_dtypes("cuda")]
     return [op for op in both if not op.name.startswith("jiterator")]
+
+
+def parametrize_with_float32_entries(metafunc):
+    option = metafunc.config.getoption
+    named = [op for op in entries(torch.float32) if re.match(option("ops"), op.full_name)]
+    chosen = [op for op in named if random.Random(f"{op.full_name}-float32").random() < option("share")]
+    metafunc.parametrize("op", chosen, ids=[op.full_name for op in chosen])
 
 
 def leaves_memory_unset(op):

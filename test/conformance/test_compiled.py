@@ -3,24 +3,19 @@
 An entry that fails is tried with Inductor on the CPU. If it fails there too, it is skipped as none of ours.
 """
 
-import random
-import re
 import warnings
 
 import pytest
 import torch
 
 from conformance.checks import DEVICE, FULL_PRECISION_TOLERANCE, EntryCheck, on_cpu
-from conformance.samples import calls, entries, leaves_memory_unset, tensors_in
+from conformance.samples import calls, leaves_memory_unset, parametrize_with_float32_entries, tensors_in
 
 SAMPLES_TO_CHOOSE_FROM = 24
 
 
 def pytest_generate_tests(metafunc):
-    option = metafunc.config.getoption
-    named = [op for op in entries(torch.float32) if re.match(option("ops"), op.full_name)]
-    chosen = [op for op in named if random.Random(f"{op.full_name}-float32").random() < option("share")]
-    metafunc.parametrize("op", chosen, ids=[op.full_name for op in chosen])
+    parametrize_with_float32_entries(metafunc)
 
 
 def largest_sample(op):

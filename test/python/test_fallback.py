@@ -34,3 +34,20 @@ def test_the_fallback_can_be_forbidden(run_python):
 def test_cpu_kernels_are_no_fallback_on_the_host(run_python):
     done = run_python(QR, MYDEV_FALLBACK="error")
     assert done.stdout.strip() == "{}", done.stderr
+
+
+def test_a_gradient_that_depends_on_strides_survives_the_fallback(run_python):
+    code = """
+        import torch, torch_mydev
+
+        def gradient(function, view, device):
+            table = torch.randn(8, 8, generator=torch.Generator().manual_seed(0)).to(device).requires_grad_()
+            return torch.autograd.grad(function(view(table)).sum(), table)[0].cpu()
+
+        for function in (torch.det, lambda a: torch.slogdet(a)[1], lambda a: torch.linalg.solve(a, a[0].cos())):
+            for view in (lambda t: t, lambda t: t.T, lambda t: t[:4, :4], lambda t: t[:4, ::2], lambda t: t[::2, :4].T):
+                actual, expected = (gradient(function, view, device) for device in ("mydev", "cpu"))
+                torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
+    """
+    done = run_python(code, MYDEV_FALLBACK="silent")
+    assert done.returncode == 0, done.stderr

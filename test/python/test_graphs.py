@@ -1,10 +1,14 @@
 import copy
 
+import numpy
 import pytest
 import torch
 import torch_mydev
 from memory_baseline import settle_memory
+from small_models import FAMILIES
 from torch import nn
+from torch.utils.checkpoint import checkpoint
+from torch_mydev.interop import export
 
 
 def capture(work, **options):
@@ -178,3 +182,147 @@ def test_graphed_callables_accumulate_the_cpus_gradients(device):
         reference(data).square().sum().backward()
     gradients = [[parameter.grad.cpu() for parameter in net.parameters()] for net in (model, reference)]
     torch.testing.assert_close(*gradients)
+
+
+def test_a_checkpoint_recomputes_with_the_mask_of_its_forward_pass(device):
+    x = torch.ones(256, device=device, requires_grad=True)
+
+    def step():
+        y = checkpoint(nn.functional.dropout, nn.functional.dropout(x), use_reentrant=False)
+        return y.detach(), torch.autograd.grad(y.sum(), x)[0], torch.rand(4, device=device)
+
+    graph, results = capture(step)
+    torch.manual_seed(0)
+    replayed = [graph.replay() or [result.tolist() for result in results] for _ in range(2)]
+    torch.manual_seed(0)
+    assert replayed == [[result.tolist() for result in step()] for _ in range(2)]
+    assert replayed[0][0] == replayed[0][1] != replayed[1][0]
+
+
+def test_a_generator_cannot_be_sent_to_a_fixed_state_during_capture(device):
+    state = torch.mydev.get_rng_state()
+    with pytest.raises(RuntimeError, match="cannot seed or move a generator during graph capture"):
+        capture(lambda: torch.manual_seed(1))
+    with pytest.raises(RuntimeError, match="state from outside the graph"):
+        capture(lambda: torch.mydev.set_rng_state(state) or torch.rand(4, device=device))
+    with pytest.raises(RuntimeError, match="state from outside the graph"):
+        capture(lambda: torch.mydev.set_rng_state(state))
+    with pytest.raises(RuntimeError, match="holds only within that capture"):
+        torch.mydev.set_rng_state(capture(torch.mydev.get_rng_state)[1])
+    assert torch.equal(torch.mydev.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("options", [{"capturable": True}, {"fused": True}], ids=str)
+def test_a_replayed_adam_step_counts(device, options):
+    reference, batch = nn.Linear(4, 2), torch.randn(5, 4)
+    model = copy.deepcopy(reference).to(device)
+    on_device = model, torch.optim.Adam(model.parameters(), lr=0.05, **options), batch.to(device)
+    on_cpu = reference, torch.optim.Adam(reference.parameters(), lr=0.05), batch
+    train_step(*on_device)
+    graph, _ = capture(lambda: train_step(*on_device))
+    for _ in range(4):
+        graph.replay()
+    for _ in range(5):
+        train_step(*on_cpu)
+    torch.testing.assert_close(model.state_dict(), reference.state_dict(), check_device=False)
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.RMSprop, torch.optim.Adafactor])
+def test_a_step_that_counts_on_the_cpu_is_refused(device, kind):
+    model, batch = nn.Linear(4, 2).to(device), torch.ones(5, 4, device=device)
+    optimizer = kind(model.parameters())
+    train_step(model, optimizer, batch)
+    with pytest.raises(RuntimeError, match="capturable=True"):
+        capture(lambda: train_step(model, optimizer, batch))
+    assert optimizer.state[model.weight]["step"] == 1
+
+
+def test_a_step_that_makes_the_optimizers_state_is_refused(device):
+    model, batch = nn.Linear(4, 2).to(device), torch.ones(5, 4, device=device)
+    optimizer = torch.optim.SGD(model.parameters(), momentum=0.9)
+    with pytest.raises(RuntimeError, match="Take one step before the capture"):
+        capture(lambda: train_step(model, optimizer, batch))
+    assert not optimizer.state
+
+
+def test_a_replay_reads_a_buffer_that_the_capture_only_allocated(device):
+    graph, (inbox, doubled) = capture(lambda: (inbox := torch.empty(300, device=device), inbox * 2))
+    inbox.fill_(4)
+    graph.replay()
+    assert doubled.tolist() == [8] * 300
+
+
+def test_a_capture_reuses_the_memory_of_intermediates(device):
+    def chain():
+        y = x
+        for _ in range(40):
+            y = y + 1
+        return y
+
+    x = torch.zeros(1 << 14, device=device)
+    settle_memory()
+    before = torch.mydev.memory_allocated()
+    torch.mydev.reset_peak_memory_stats()
+    graph, y = capture(chain)
+    graph.replay()
+    assert y.eq(40).all() and torch.mydev.max_memory_allocated() - before <= 4 * x.nbytes
+
+
+def test_a_capture_does_not_look_at_values(device):
+    table, ids = torch.arange(6.0, device=device).view(3, 2), torch.full((2,), 99, device=device)
+    graph, rows = capture(lambda: nn.functional.embedding(ids, table) + table[ids])
+    ids.fill_(2)
+    graph.replay()
+    assert rows.tolist() == [[8, 10]] * 2
+
+
+def test_a_compiled_function_is_captured(device):
+    function, x = torch.compile(lambda x: (x @ x.T).sin() + 1, fullgraph=True), torch.zeros(4, 6, device=device)
+    function(x)
+    graph, y = capture(lambda: function(x))
+    later = torch.randn(4, 6)
+    x.copy_(later)
+    graph.replay()
+    torch.testing.assert_close(y.cpu(), (later @ later.T).sin() + 1)
+
+
+@pytest.mark.skipif(not hasattr(torch.accelerator, "Graph"), reason="this PyTorch has no torch.accelerator.Graph")
+def test_the_accelerators_graph_is_ours(device):
+    x, graph = torch.ones(4, device=device), torch.accelerator.Graph()
+    with torch.Stream(device), graph:
+        y = x * 2
+    x.fill_(3)
+    graph.replay()
+    assert y.tolist() == [6] * 4
+
+
+@pytest.mark.host_engine
+def test_a_custom_op_that_writes_memory_itself_is_replayed(device):
+    @torch.library.custom_op("graph_test::triple", mutates_args=())
+    def triple(x: torch.Tensor) -> torch.Tensor:
+        y = torch.empty_like(x)
+        numpy.asarray(export(y))[:] = numpy.asarray(export(x)) * 3
+        return y
+
+    x = torch.ones(4, device=device)
+    graph, y = capture(lambda: triple(x + 1) + 1)
+    x.fill_(2)
+    graph.replay()
+    assert y.tolist() == [10] * 4
+
+
+@pytest.mark.host_engine
+@pytest.mark.parametrize("name", ["vit", "resnet", "lstm"])
+def test_a_models_replayed_gradients_are_its_eager_ones(device, name):
+    model, inputs = FAMILIES[name]()
+    model.to(device).eval()
+    inputs = {key: value.to(device) for key, value in inputs.items()}
+
+    def gradients():
+        return torch.autograd.grad(model(**inputs)["loss"], list(model.parameters()))
+
+    graph, replayed = capture(gradients)
+    for parameter in model.parameters():
+        parameter.data.mul_(0.9)
+    graph.replay()
+    torch.testing.assert_close(replayed, gradients(), rtol=0, atol=0)

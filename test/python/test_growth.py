@@ -1,5 +1,8 @@
 """At ten times the size, work and memory grow no faster than the job."""
 
+import time
+import timeit
+
 import pytest
 import torch
 from memory_baseline import settle_memory
@@ -86,3 +89,16 @@ def test_live_tensors_reserve_what_they_need_and_holes_are_used_again(device, co
     del tensors[::2]
     tensors += [torch.empty(512, dtype=torch.uint8, device=device) for _ in range(count // 2)]
     assert torch.mydev.memory_reserved() == reserved
+
+
+@pytest.mark.host_engine
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adam, torch.optim.RMSprop])
+def test_an_optimizers_time_is_linear_in_its_number_of_parameters(device, kind):
+    def seconds(count):
+        parameters = [torch.ones(4, device=device) for _ in range(count)]
+        for parameter in parameters:
+            parameter.grad = torch.ones_like(parameter)
+        return min(timeit.repeat(kind(parameters).step, timer=time.process_time, repeat=4, number=1))
+
+    # Quadratic time gives a hundred; caches make ten more like fifteen.
+    assert seconds(5000) < 30 * seconds(500)

@@ -56,9 +56,10 @@ def test_mixed_devices_name_the_op_the_argument_and_the_cure(device, other):
     with pytest.raises(RuntimeError) as error:
         torch.mm(here, there)
     assert str(error.value).startswith(
-        f"mm(): expected 'mat2' on mydev:0, like 'self', but it is on {other}. Move it with .to(\"mydev:0\")."
+        f"mm(): Expected all tensors to be on the same device, but 'mat2' is on {other} and 'self' on mydev:0. "
+        'Move it with .to("mydev:0").'
     )
-    with pytest.raises(RuntimeError, match=rf"cat\(\): expected all of 'tensors' on mydev:0, but one is on {other}"):
+    with pytest.raises(RuntimeError, match=rf"cat\(\): .* one of 'tensors' is on {other} and another on mydev:0"):
         torch.cat([here, there])
     assert (here + here).tolist() == [[2, 2], [2, 2]]
 
@@ -66,7 +67,7 @@ def test_mixed_devices_name_the_op_the_argument_and_the_cure(device, other):
 def test_a_cpu_scalar_tensor_may_be_read_but_not_written(device):
     on_device = torch.tensor(2.0, device=device)
     assert (torch.tensor(3.0) * on_device).item() == 6
-    with pytest.raises(RuntimeError, match="'self' on mydev:0"):
+    with pytest.raises(RuntimeError, match="'self' is on cpu and 'other' on mydev:0"):
         torch.tensor(3.0).mul_(on_device)
 
 

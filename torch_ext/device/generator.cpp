@@ -9,6 +9,7 @@
 #include "csrc/core/settings.h"
 #include "csrc/core/tensor.h"
 #include "csrc/runtime/device_mapper.h"
+#include "torch_ext/bridge/errors.h"
 #include "torch_ext/device/graph.h"
 #include "torch_ext/device/philox_generator.h"
 #include "torch_ext/device/streams.h"
@@ -42,7 +43,7 @@ class PhiloxGenerator final : public c10::GeneratorImpl {
 
   // The 16 bytes of CUDA's generator, so that its checkpoints load.
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
-    const Position position = counter_->Get();
+    const Position position = Graph::SaveIfCapturing(counter_).value_or(counter_->Get());
     const at::TensorBase state = at::detail::empty_cpu({sizeof position}, at::kByte);
     std::memcpy(state.mutable_data_ptr(), &position, sizeof position);
     return state.getIntrusivePtr();
@@ -54,6 +55,10 @@ class PhiloxGenerator final : public c10::GeneratorImpl {
     TORCH_CHECK(state.numel() == sizeof position, "RNG state is wrong size: a mydev generator has ", sizeof position,
                 " bytes, not ", state.numel(), ". Use a state from mydev or cuda, not from the CPU.");
     std::memcpy(&position, state.data(), sizeof position);
+    if (Graph::RestoreIfCapturing(counter_, position)) return;
+    TORCH_CHECK(position.offset % 2 == 0,
+                "offset must be a multiple of 4. A state that was saved during graph "
+                "capture holds only within that capture.");
     MoveTo(position);
   }
 
@@ -68,6 +73,9 @@ class PhiloxGenerator final : public c10::GeneratorImpl {
  private:
   void MoveTo(Position position) {
     TORCH_CHECK(position.offset % kDrawsPerBlock == 0, "offset must be a multiple of 4");
+    if (mydev::IsAnyStreamCapturing()) {
+      Check(mydev::RefuseDuringCapture(mydev::CurrentStream(mydev::CurrentDevice()), "seed or move a generator"));
+    }
     counter_->Set(position);
   }
 
@@ -123,6 +131,12 @@ mydev::device::PhiloxState ReservePhilox(const std::optional<at::Generator>& gen
   if (const auto replayed = Graph::ReserveIfCapturing(counter, draws)) return *replayed;
   const Position position = counter->Advance(draws);
   return {position.seed, position.offset, nullptr};
+}
+
+at::Generator GeneratorForReplay(const std::optional<at::Generator>& generator) {
+  const std::shared_ptr<PhiloxCounter> counter = CounterOrDefault(generator);
+  Graph::ReserveIfCapturing(counter, 0);
+  return at::make_generator<PhiloxGenerator>(mydev::CurrentDevice(), counter);
 }
 
 // Seeding the Mersenne Twister in the usual way keeps 32 bits, so calls would repeat each other within one training

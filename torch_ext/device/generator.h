@@ -13,7 +13,7 @@ namespace torch_mydev {
 const at::Generator& DefaultGenerator(c10::DeviceIndex device = -1);
 at::Generator NewGenerator(c10::DeviceIndex device = -1);
 
-// Both take from `generator`, or else from the default one of the current device, and refuse one of another device
+// These take from `generator`, or else from the default one of the current device, and refuse one of another device
 // type.
 
 // Reserves `draws_per_thread` 32-bit numbers for each thread of a kernel.
@@ -21,5 +21,8 @@ mydev::device::PhiloxState ReservePhilox(const std::optional<at::Generator>& gen
 
 // A fresh CPU generator for one call of an ATen CPU kernel, its whole state decided by the seed and the offset.
 at::Generator DeriveCpuGenerator(const std::optional<at::Generator>& generator);
+
+// For an op that a graph of the host engine records: a generator that shares this one's position from now on.
+at::Generator GeneratorForReplay(const std::optional<at::Generator>& generator);
 
 }  // namespace torch_mydev

@@ -8,22 +8,13 @@
 #include "torch_ext/bridge/devices.h"
 #include "torch_ext/bridge/errors.h"
 #include "torch_ext/bridge/tensors.h"
+#include "torch_ext/device/boxed.h"
+#include "torch_ext/device/host_capture.h"
 #include "torch_ext/device/storage.h"
 
 namespace torch_mydev::host {
-namespace {
 
-at::Tensor ViewLike(const at::Tensor& tensor, c10::Storage storage, c10::DispatchKey backend) {
-  at::Tensor view =
-      at::detail::make_tensor<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(backend), tensor.dtype());
-  c10::TensorImpl& impl = *view.unsafeGetTensorImpl();
-  impl.set_sizes_and_strides(tensor.sizes(), tensor.strides(), tensor.storage_offset());
-  if (tensor.is_conj()) impl._set_conj(true);
-  if (tensor.is_neg()) impl._set_neg(true);
-  return view;
-}
-
-}  // namespace
+AliasScope::AliasScope(int device) : device_(device), memory_(device) { DeclineDuringCapture(); }
 
 at::Tensor AliasScope::Alias(const at::Tensor& tensor) {
   if (!bridge::IsMydevTensor(tensor)) return tensor;
@@ -61,24 +52,20 @@ void AliasScope::WriteBack(const at::Tensor& tensor, const at::Tensor& alias) {
 }
 
 c10::Storage AliasScope::AliasStorage(const c10::Storage& storage) {
-  for (const StoragePair& pair : storages_) {
-    if (pair.device.is_alias_of(storage)) return pair.cpu;
-  }
+  if (const c10::Storage* cpu = twins_.Find(storage.unsafeGetStorageImpl())) return *cpu;
   c10::DataPtr pointer = ToDataPtr(bridge::GetBuffer(storage));
   pointer.unsafe_set_device(c10::Device(c10::kCPU));
   c10::Storage cpu(c10::Storage::use_byte_size_t(), storage.nbytes(), std::move(pointer), c10::GetCPUAllocator(),
                    storage.resizable());
-  storages_.push_back({storage, cpu});
+  twins_.Add(storage, cpu);
   return cpu;
 }
 
 c10::Storage AliasScope::AdoptStorage(const c10::Storage& storage) {
-  for (const StoragePair& pair : storages_) {
-    if (pair.cpu.is_alias_of(storage)) return pair.device;
-  }
+  if (const c10::Storage* device = twins_.Find(storage.unsafeGetStorageImpl())) return *device;
   c10::Storage device(c10::Storage::use_byte_size_t(), storage.nbytes(), AdoptMemory(storage), DeviceAllocator(),
                       /*resizable=*/true);
-  storages_.push_back({device, storage});
+  twins_.Add(device, storage);
   return device;
 }
 

@@ -3,18 +3,18 @@
 
 #include <ATen/core/Tensor.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
-#include <c10/util/SmallVector.h>
 
 #include <utility>
 
 #include "torch_ext/host/cpu_allocator.h"
+#include "torch_ext/host/twins.h"
 
 namespace torch_mydev::host {
 
 // One visit to the CPU. While it lives, what this thread allocates on the CPU is memory of the device.
 class AliasScope {
  public:
-  explicit AliasScope(int device) : device_(device), memory_(device) {}
+  explicit AliasScope(int device);
 
   // A CPU tensor over the same memory, which it keeps alive. Aliases of one storage share a storage too, so ATen's
   // overlap checks hold. Tensors that are undefined or not on mydev are returned as they are.
@@ -32,16 +32,11 @@ class AliasScope {
   c10::Storage AdoptStorage(const c10::Storage& storage);
   c10::DataPtr AdoptMemory(const c10::Storage& storage) const;
 
-  struct StoragePair {
-    c10::Storage device;
-    c10::Storage cpu;
-  };
-
   int device_;
   DeviceMemoryScope memory_;
   // Aliases are not the user's CPU tensors, so torch.autocast("cpu") must not lower their precision.
   c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::DispatchKey::AutocastCPU};
-  c10::SmallVector<StoragePair, 6> storages_;
+  Twins<c10::Storage> twins_;
 };
 
 }  // namespace torch_mydev::host

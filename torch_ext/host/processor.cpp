@@ -5,6 +5,8 @@
 #include <ATen/Version.h>
 #include <torch/library.h>
 
+#include "torch_ext/device/host_capture.h"
+
 namespace torch_mydev::host {
 namespace {
 
@@ -35,6 +37,7 @@ void RunParts(int parts, absl::FunctionRef<void(int)> work) {
 bool HasOwnKernels() { return ChosenKernels() != nullptr; }
 
 mydev::host::Processor GetProcessor() {
+  DeclineDuringCapture();
   ++processor_uses;
   return {ChosenKernels(), at::get_num_threads(), &RunParts};
 }

@@ -1,6 +1,7 @@
 #include "torch_ext/host/shortcut.h"
 
 #include "csrc/runtime/device_mapper.h"
+#include "torch_ext/device/graph.h"
 #include "torch_ext/ops/cpu_road.h"
 
 namespace torch_mydev::host::internal {
@@ -17,6 +18,8 @@ struct Road final : c10::OperatorKernel {
 };
 
 }  // namespace
+
+bool IsCapturing() { return Graph::CapturingOnHost(mydev::CurrentDevice()) != nullptr; }
 
 c10::BoxedKernel RoadFromScope(const OpFacts& facts) {
   return c10::BoxedKernel::makeFromFunctor(std::make_unique<Road>(facts));

@@ -14,6 +14,9 @@ namespace internal {
 // Takes the CPU road from inside an OpScope.
 c10::BoxedKernel RoadFromScope(const OpFacts& facts);
 
+// Then the road records the call.
+bool IsCapturing();
+
 template <class Result, class Attempt, class... Arguments>
 class ShortcutKernel final {
  public:
@@ -22,7 +25,9 @@ class ShortcutKernel final {
 
   Result operator()(Arguments... arguments) const {
     const OpScope scope(facts_, arguments...);
-    if (Attempt result = attempt_(arguments...)) return *std::move(result);
+    if (!IsCapturing()) {
+      if (Attempt result = attempt_(arguments...)) return *std::move(result);
+    }
     return c10::impl::BoxedKernelWrapper<Result(Arguments...)>::call(road_, facts_.op, {}, arguments...);
   }
 

@@ -11,6 +11,8 @@
 #include "csrc/cuda/ops/elementwise.h"
 #include "csrc/runtime/memory.h"
 #include "torch_ext/bridge/devices.h"
+#include "torch_ext/device/graph.h"
+#include "torch_ext/device/host_graph.h"
 #include "torch_ext/device/lazy_clone.h"
 #include "torch_ext/host/alias.h"
 #include "torch_ext/ops/op_table.h"
@@ -85,6 +87,25 @@ void CopyAcross(const at::Tensor& self, const at::Tensor& source, bool non_block
   self.copy_(arrived);
 }
 
+void CopyOnHost(const at::Tensor& self, const at::Tensor& source, bool non_blocking) {
+  for (const at::Tensor* side : {&self, &source}) {
+    HostGraph* const graph = side->is_cpu() ? nullptr : Graph::CapturingOnHost(side->device().index());
+    if (!graph) continue;
+    const at::Tensor& other = side == &self ? source : self;
+    if (other.is_cpu() && !(non_blocking && other.is_pinned())) {
+      Check(mydev::RefuseDuringCapture(side->device().index(), "wait for a copy to or from the CPU"));
+    }
+    const auto copy = [](torch::jit::Stack& stack) {
+      stack[0].toTensor().copy_(stack[1].toTensor());
+      stack.clear();
+    };
+    // A graph would keep only the value of a CPU tensor without dimensions.
+    return graph->Add(copy, {self.unsqueeze(0), source.unsqueeze(0)});
+  }
+  host::AliasScope scope(*bridge::GetDevice(self.is_cpu() ? source : self));
+  scope.Alias(self).copy_(scope.Alias(source));
+}
+
 at::Tensor& Copy(at::Tensor& self, const at::Tensor& source, bool non_blocking) {
   const mydev::OpNameScope name("copy_");
   TORCH_CHECK(!self._is_zerotensor(), "ZeroTensors are immutable. Please materialize the tensor using `.clone()`.");
@@ -106,8 +127,7 @@ at::Tensor& Copy(at::Tensor& self, const at::Tensor& source, bool non_blocking) 
 
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   if (mydev::GetEngine().traits().host_memory) {
-    host::AliasScope scope(*bridge::GetDevice(self.is_cpu() ? source : self));
-    scope.Alias(self).copy_(scope.Alias(source));
+    CopyOnHost(self, source, non_blocking);
     return self;
   }
   if (self.device() == source.device() && self.is_alias_of(source) && HaveSameBytes(self, source) &&

@@ -3,6 +3,7 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <torch/library.h>
 
+#include <algorithm>
 #include <numeric>
 #include <vector>
 
@@ -10,7 +11,10 @@
 #include "torch_ext/bridge/errors.h"
 #include "torch_ext/bridge/tensors.h"
 #include "torch_ext/bridge/transfer.h"
+#include "torch_ext/device/boxed.h"
 #include "torch_ext/device/generator.h"
+#include "torch_ext/device/graph.h"
+#include "torch_ext/device/host_capture.h"
 #include "torch_ext/host/alias.h"
 #include "torch_ext/ops/fallback_log.h"
 
@@ -18,26 +22,7 @@ namespace torch_mydev {
 namespace {
 
 constexpr c10::DispatchKeySet kLayoutKeys{c10::DispatchKey::Sparse, c10::DispatchKey::SparseCsr,
-                                          c10::DispatchKey::NestedTensor};
-
-// Replaces each tensor in `value`. A list is copied first, since it may be the caller's own.
-template <class Convert>
-void ConvertTensors(c10::IValue& value, const Convert& convert) {
-  if (value.isTensor()) {
-    value = convert(std::move(value).toTensor());
-  } else if (value.isTensorList() || value.isOptionalTensorList()) {
-    const c10::List<c10::IValue> list = value.toList().copy();
-    for (size_t i = 0; i < list.size(); ++i) {
-      if (list.get(i).isTensor()) list.set(i, convert(list.get(i).toTensor()));
-    }
-    value = list;
-  }
-}
-
-bool IsGenerator(const c10::Argument& argument) {
-  const auto* optional = argument.type()->castRaw<c10::OptionalType>();
-  return optional && optional->getElementType()->kind() == c10::TypeKind::GeneratorType;
-}
+                                          c10::DispatchKey::NestedTensor, c10::DispatchKey::Quantized};
 
 // The written operands of one call, each beside the CPU tensor that stands in for it.
 struct Written {
@@ -50,6 +35,7 @@ void Cross(Crossing& crossing, const OpFacts& facts, torch::jit::Stack& stack) {
   const c10::FunctionSchema& schema = facts.op.schema();
   const size_t first = stack.size() - schema.arguments().size();
   Written written;
+  host::Twins<at::Tensor> twins;
   c10::SmallVector<c10::TensorImpl*, 8> wanting_gradients;
   c10::DispatchKeySet keys(c10::DispatchKey::CPU);
   // From the last, so that out= arguments are known by the time the same tensor turns up as an input.
@@ -63,13 +49,12 @@ void Cross(Crossing& crossing, const OpFacts& facts, torch::jit::Stack& stack) {
     ConvertTensors(value, [&](at::Tensor tensor) {
       if (!bridge::IsMydevTensor(tensor)) return tensor;
       // An operand that is also written must stay one tensor: in-place ops allow that, but not other overlaps.
-      for (size_t j = 0; j < written.originals.size(); ++j) {
-        if (written.originals[j].is_same(tensor)) return written.stand_ins[j];
-      }
+      if (const at::Tensor* stand_in = twins.Find(tensor.unsafeGetTensorImpl())) return *stand_in;
       at::Tensor stand_in = crossing.ToCpu(tensor);
       keys = keys | (stand_in.key_set() & kLayoutKeys);
       if (tensor.requires_grad()) wanting_gradients.push_back(stand_in.unsafeGetTensorImpl());
       if (facts.writes(i)) {
+        twins.Add(tensor, stand_in);
         written.originals.push_back(std::move(tensor));
         written.stand_ins.push_back(stand_in);
       }
@@ -86,19 +71,15 @@ void Cross(Crossing& crossing, const OpFacts& facts, torch::jit::Stack& stack) {
   crossing.WriteBack(written);
   for (size_t i = first; i < stack.size(); ++i) {
     ConvertTensors(stack[i], [&](at::Tensor result) {
-      for (size_t j = 0; j < written.originals.size(); ++j) {
-        if (written.stand_ins[j].is_same(result)) return written.originals[j];
-      }
+      if (const at::Tensor* original = twins.Find(result.unsafeGetTensorImpl())) return *original;
       return crossing.FromCpu(std::move(result));
     });
   }
 }
 
-// Sparse and nested tensors are made of several, which an op may replace, so they cross as copies.
+// Sparse, nested and quantized tensors are made of several, which an op may replace, so they cross as copies.
 struct ByAlias {
   host::AliasScope scope;
-
-  static bool IsDense(const at::Tensor& tensor) { return !tensor.key_set().has_any(kLayoutKeys); }
 
   at::Tensor ToCpu(const at::Tensor& tensor) { return IsDense(tensor) ? scope.Alias(tensor) : tensor.cpu(); }
   at::Tensor FromCpu(at::Tensor result) { return scope.Adopt(std::move(result)); }
@@ -113,10 +94,28 @@ struct ByAlias {
   }
 };
 
+// The values of a dense copy, with a gap of one element wherever the original has a gap or an overlap.
+at::Tensor WithGapsOf(const at::Tensor& original, const at::Tensor& copy) {
+  at::DimVector order(copy.dim());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int64_t dim) { return copy.stride(dim); });
+  at::DimVector strides(copy.dim(), 1);
+  for (int64_t end = 1, original_end = 1; const int64_t dim : order) {
+    if (copy.size(dim) == 1) continue;
+    strides[dim] = end + (original.stride(dim) == original_end ? 0 : 1);
+    end = strides[dim] * copy.size(dim);
+    original_end = original.stride(dim) * copy.size(dim);
+  }
+  return copy.new_empty_strided(copy.sizes(), strides).copy_(copy);
+}
+
 struct ByCopy {
   int device;
 
-  static at::Tensor ToCpu(const at::Tensor& tensor) { return bridge::ToCpu(at::TensorList(tensor)).front(); }
+  // A kernel may choose its way by the strides, and its backward formula by the original's: the two must agree.
+  static at::Tensor ToCpu(const at::Tensor& tensor) {
+    return IsDense(tensor) && !tensor.is_non_overlapping_and_dense() ? WithGapsOf(tensor, tensor.cpu()) : tensor.cpu();
+  }
   at::Tensor FromCpu(at::Tensor result) const {
     return result.defined() ? result.to(bridge::ToAtenDevice(device)) : std::move(result);
   }
@@ -132,6 +131,7 @@ struct ByCopy {
 void RunOnCpu(const OpFacts& facts, int device, std::string_view reason, torch::jit::Stack& stack) {
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   if (mydev::GetEngine().traits().host_memory) {
+    if (HostGraph* graph = Graph::CapturingOnHost(device)) return RecordOp(*graph, facts.op, stack);
     ByAlias crossing{host::AliasScope(device)};
     Cross(crossing, facts, stack);
     return;

@@ -21,6 +21,8 @@ constexpr CpuArgument kCpuArguments[] = {
     {"index", "indices"},
     {"index_fill", "index"},
     {"bernoulli", "p"},
+    {"_make_per_channel", "scale"},
+    {"_make_per_channel", "zero_point"},
     {"ctc_loss", "targets"},
     {"ctc_loss", "input_lengths"},
     {"ctc_loss", "target_lengths"},
@@ -111,12 +113,11 @@ void OpScope::Enter() {
     const std::vector<c10::Argument>& arguments = facts_.op.schema().arguments();
     const std::string& name = arguments[stray_->argument].name();
     const std::string expected = first_->device.str();
-    const std::string complaint = stray_->argument == first_->argument
-                                      ? mydev::Cat("expected all of '", name, "' on ", expected, ", but one")
-                                      : mydev::Cat("expected '", name, "' on ", expected, ", like '",
-                                                   arguments[first_->argument].name(), "', but it");
-    Throw(MYDEV_ERROR(kInvalidArgument, complaint, " is on ", stray_->device.str(), ". Move it with .to(\"", expected,
-                      "\")."));
+    const std::string other =
+        stray_->argument == first_->argument ? "another" : mydev::Cat("'", arguments[first_->argument].name(), "'");
+    Throw(MYDEV_ERROR(kInvalidArgument, "Expected all tensors to be on the same device, but ",
+                      stray_->argument == first_->argument ? "one of '" : "'", name, "' is on ", stray_->device.str(),
+                      " and ", other, " on ", expected, ". Move it with .to(\"", expected, "\")."));
   }
   if (first_) {
     device_ = first_->device;

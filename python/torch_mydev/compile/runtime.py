@@ -1,7 +1,7 @@
 """What the Python code that Inductor writes for mydev calls."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch._C._dynamo.guards import assert_size_stride
 from torch._inductor.async_compile import AsyncCompile, get_compile_threads
 from torch._inductor.codecache import CppPythonBindingsCodeCache, LambdaFuture
 
-from torch_mydev._C import GeneratedKernel, empty_strided_mydev
+from torch_mydev._C import GeneratedKernel, empty_strided_mydev, launch_host
 from torch_mydev.compile.cuda.teams import column_team_size, row_team_size
 from torch_mydev.compile.replay import Replayed
 
@@ -31,11 +31,6 @@ def compile_host(compiler: AsyncCompile, parameter_types: Sequence[str], source:
     if get_compile_threads() <= 1:
         return build(parameter_types, source)()
     return LambdaFuture(build(parameter_types, source, submit_fn=compiler.submit))
-
-
-def launch_host(kernel: Callable[..., None], *arguments: torch.Tensor | int | float) -> None:
-    """Every call of a generated C++ kernel on the host engine's memory."""
-    kernel(*arguments)
 
 
 def with_strides(tensor: torch.Tensor, sizes: Sequence[int], strides: Sequence[int], op: str) -> torch.Tensor:

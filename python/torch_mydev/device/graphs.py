@@ -6,11 +6,9 @@ from typing import ClassVar
 import torch
 
 from torch_mydev import _C
-from torch_mydev.device._host_graph import HostGraph
-from torch_mydev.device._utils import uses_host_memory
 from torch_mydev.device.devices import current_device, synchronize
 from torch_mydev.device.memory import empty_cache
-from torch_mydev.device.streams import Stream, StreamContext, current_stream, default_stream
+from torch_mydev.device.streams import Stream, StreamContext
 
 __all__ = ["CUDAGraph", "Graph", "graph", "graph_pool_handle"]
 
@@ -26,7 +24,7 @@ class Graph:
     """Recorded work. A replay reads and writes the very tensors that the capture used."""
 
     def __init__(self) -> None:
-        self._recording: _C.Graph | HostGraph | None = None
+        self._recording: _C.Graph | None = None
         self._pool: PoolHandle | None = None
 
     def capture_begin(self, pool: PoolHandle | None = None, capture_error_mode: str = "global") -> None:
@@ -37,10 +35,8 @@ class Graph:
             )
         if self._recording is not None:
             raise RuntimeError("This graph already holds a capture. Call reset(), or make a new Graph.")
-        if current_stream() == default_stream():
-            raise RuntimeError("The default stream cannot be captured. Use torch.mydev.graph(), or another stream.")
-        self._pool = pool or graph_pool_handle()
-        self._recording = HostGraph() if uses_host_memory() else _C.Graph(self._pool[1])
+        pool = pool or graph_pool_handle()
+        self._recording, self._pool = _C.Graph(pool[1]), pool
 
     def capture_end(self) -> None:
         self._require_recording("capture_end").end_capture()
@@ -62,7 +58,7 @@ class Graph:
     def register_generator_state(self, generator: torch.Generator) -> None:
         """Not needed: every generator that a capture draws from is registered by that."""
 
-    def _require_recording(self, method: str) -> "_C.Graph | HostGraph":
+    def _require_recording(self, method: str) -> _C.Graph:
         if self._recording is None:
             raise RuntimeError(f"{method}(): this graph has no capture. Make one with torch.mydev.graph().")
         return self._recording
@@ -95,8 +91,7 @@ class graph:
 
     def __enter__(self) -> None:
         synchronize(self.capture_stream.device)
-        if not uses_host_memory():
-            empty_cache()  # The private pool cannot use cached memory, and none can be given back during capture.
+        empty_cache()  # The private pool cannot use cached memory, and none can be given back during capture.
         self._on_stream.__enter__()
         try:
             self._graph.capture_begin(*self._options)

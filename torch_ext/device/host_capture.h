@@ -1,0 +1,19 @@
+// Records ops into a graph of the host engine, in place of running them.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "torch_ext/device/host_graph.h"
+
+namespace torch_mydev {
+
+// Replaces the op's arguments on the stack by results that have a place, and get their values from a replay.
+void RecordOp(HostGraph& graph, const c10::OperatorHandle& op, torch::jit::Stack& stack);
+
+// Other libraries' kernels may touch memory in ways that we cannot see, so from now on captures record them whole.
+void InterceptCustomOps();
+
+// For code that is about to touch the device's memory. The op around it then takes the CPU road, which records it.
+void DeclineDuringCapture();
+
+}  // namespace torch_mydev
