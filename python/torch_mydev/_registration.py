@@ -12,9 +12,11 @@ _NAME = "mydev"
 _UNCLAIMED = "privateuseone"
 _TOPICS = (
     "_backend_flags",
+    "_captured_steps",
     "_dlpack",
     "_exit",
     "_first_use",
+    "_flop_counter",
     "_multiprocessing",
     "_optimizers",
     "_process_group",

@@ -1,6 +1,5 @@
 // Off the CPU, ATen's LSTM and GRU call fused cells that have no CPU kernel. These are made of CPU ops on aliases.
 #include <ATen/Context.h>
-#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/native/RNN.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/lstm_native.h>
@@ -13,6 +12,7 @@
 #include "torch_ext/host/alias.h"
 #include "torch_ext/host/processor.h"
 #include "torch_ext/ops/op_table.h"
+#include "torch_ext/ops/transforms.h"
 
 namespace torch_mydev::host {
 namespace {
@@ -95,7 +95,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> GruCellBa
 }
 
 bool ArePlainFloats(at::TensorList tensors) {
-  return !at::areAnyTensorSubclassLike(tensors) && std::ranges::all_of(tensors, IsPlainFloat);
+  return std::ranges::none_of(tensors, IsTransformed) && std::ranges::all_of(tensors, IsPlainFloat);
 }
 
 // As on the CPU, oneDNN runs a whole layer in one call. ATen's loop over the layers works on any device.

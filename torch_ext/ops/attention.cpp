@@ -17,6 +17,7 @@
 #include "torch_ext/device/generator.h"
 #include "torch_ext/ops/op_table.h"
 #include "torch_ext/ops/operands.h"
+#include "torch_ext/ops/transforms.h"
 
 namespace torch_mydev {
 namespace {
@@ -25,24 +26,26 @@ using at::Tensor;
 
 // Why the kernels cannot take these operands, or null. Sizes may be symbolic: torch.compile asks too.
 const char* Obstacle(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask, bool grouped) {
+  // Where only values can tell, plain math takes over.
+  const auto differ = [](const c10::SymInt& a, const c10::SymInt& b) { return !TORCH_GUARD_OR_FALSE(a.sym_eq(b)); };
   for (const Tensor* input : {&query, &key, &value}) {
     if (input->is_nested() || input->dim() != 4) return "query, key and value must be dense and 4-dimensional";
-    if (input->sym_numel() == 0) return "query, key and value must not be empty";
+    if (TORCH_GUARD_OR_TRUE(input->sym_numel().sym_eq(0))) return "query, key and value must not be empty";
     if (input->dtype() != query.dtype()) return "query, key and value must have one dtype";
-    if (input->sym_size(0) != query.sym_size(0)) return "query, key and value must have one batch size";
+    if (differ(input->sym_size(0), query.sym_size(0))) return "query, key and value must have one batch size";
   }
-  if (key.sym_size(1) != value.sym_size(1) || key.sym_size(2) != value.sym_size(2) ||
-      key.sym_size(3) != query.sym_size(3)) {
+  if (differ(key.sym_size(1), value.sym_size(1)) || differ(key.sym_size(2), value.sym_size(2)) ||
+      differ(key.sym_size(3), query.sym_size(3))) {
     return "key must have the heads and length of value, and the width of query";
   }
-  if (grouped ? query.sym_size(1) % key.sym_size(1) != 0 : query.sym_size(1) != key.sym_size(1)) {
+  if (grouped ? differ(query.sym_size(1) % key.sym_size(1), 0) : differ(query.sym_size(1), key.sym_size(1))) {
     return "key must have the heads of query or, with enable_gqa, a divisor of them";
   }
   if (!mask.defined()) return nullptr;
   if (mask.dtype() != at::kBool && mask.dtype() != query.dtype()) return "the mask must be bool or have query's dtype";
   for (int64_t dim = -1; dim >= -mask.dim(); --dim) {
-    if (dim < -4 ||
-        (mask.sym_size(dim) != 1 && mask.sym_size(dim) != (dim == -1 ? key.sym_size(2) : query.sym_size(dim)))) {
+    if (dim < -4 || (differ(mask.sym_size(dim), 1) &&
+                     differ(mask.sym_size(dim), dim == -1 ? key.sym_size(2) : query.sym_size(dim)))) {
       return "the mask must broadcast to [batch, heads, queries, keys]";
     }
   }
@@ -51,12 +54,7 @@ const char* Obstacle(const Tensor& query, const Tensor& key, const Tensor& value
 
 const char* ReasonForMath(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask, bool causal,
                           bool grouped) {
-  const at::Context& context = at::globalContext();
-  // Code written for CUDA asks for a fused kernel by any of these names.
-  if (!context.userEnabledFlashSDP() && !context.userEnabledMemEfficientSDP() && !context.userEnabledCuDNNSDP() &&
-      !context.userEnabledOverrideableSDP()) {
-    return "the fused kernels are disabled";
-  }
+  if (!AllowsFusedAttention()) return "the fused kernels are disabled";
   if (const char* obstacle = Obstacle(query, key, value, mask, grouped)) return obstacle;
   if (mask.defined() && causal) return "attn_mask and is_causal must not both be given";
   const bool training = at::GradMode::is_enabled();
@@ -71,6 +69,7 @@ const char* ReasonForMath(const Tensor& query, const Tensor& key, const Tensor& 
 
 int64_t Choose(const Tensor& query, const Tensor& key, const Tensor& value, const std::optional<Tensor>& mask,
                double /*dropout*/, bool causal, std::optional<double> /*scale*/, bool grouped) {
+  if (NeedsPlainAttention(query, key, value, mask)) return static_cast<int64_t>(at::SDPBackend::math);
   const char* reason = ReasonForMath(query, key, value, mask.value_or(Tensor()), causal, grouped);
   TORCH_CHECK(reason == nullptr || at::globalContext().userEnabledMathSDP(),
               "scaled_dot_product_attention(): No available kernel: ", reason, ". Allow SDPBackend.MATH.");

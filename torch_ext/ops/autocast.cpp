@@ -91,6 +91,8 @@ TORCH_LIBRARY_IMPL(aten, AutocastPrivateUse1, library) {
   AddPolicy<&DefaultToFloat>(library, {AT_FORALL_FP32_SET_OPT_DTYPE(MYDEV_OP_NAME)});
   AddPolicy<&InWidest>(library, {AT_FORALL_PROMOTE(MYDEV_OP_NAME)});
 #undef MYDEV_OP_NAME
+  // The encoder's fast path, which only CUDA's autocast turns off.
+  AddPolicy<&Lower>(library, {"_addmm_activation"});
   AddPolicy<&NormInFloat>(library, {"norm.Scalar", "norm.ScalarOpt_dim"});
   AddPolicy<&RefuseBinaryCrossEntropy>(library, {"binary_cross_entropy"});
 }

@@ -96,7 +96,7 @@ void AddEncoderAttention(OpTable& table) {
   table.Add("_transform_bias_rescale_qkv", &SplitProjection);
 }
 
-MYDEV_CUDA_OPS(table) {
+MYDEV_COMMON_OPS(table) {
   AddEncoderAttention(table);
   AddPortable(table, {"_transformer_encoder_layer_fwd"});
 }
