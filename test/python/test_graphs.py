@@ -286,6 +286,18 @@ def test_a_compiled_function_is_captured(device):
     torch.testing.assert_close(y.cpu(), (later @ later.T).sin() + 1)
 
 
+def test_a_compiled_function_that_counts_on_the_cpu_is_refused(device):
+    function, count, x = (
+        torch.compile(lambda count, x: x * count.add_(1)),
+        torch.zeros(()),
+        torch.ones(4, device=device),
+    )
+    assert function(count, x).tolist() == [1] * 4
+    with pytest.raises(RuntimeError, match="cannot write a CPU tensor"):
+        capture(lambda: function(count, x))
+    assert count == 1
+
+
 @pytest.mark.skipif(not hasattr(torch.accelerator, "Graph"), reason="this PyTorch has no torch.accelerator.Graph")
 def test_the_accelerators_graph_is_ours(device):
     x, graph = torch.ones(4, device=device), torch.accelerator.Graph()

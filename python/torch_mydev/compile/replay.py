@@ -21,6 +21,20 @@ _MAX_RECORDINGS_OF_A_CALL = 3
 _MAX_CALLS_REMEMBERED = 1024
 
 
+def never_captured(call: Call) -> Call:
+    """For a graph that also writes a CPU tensor, as a compiled optimizer does its count of steps."""
+
+    def checked(arguments: list[Any]) -> Sequence[Any]:
+        if is_current_stream_capturing():
+            raise RuntimeError(
+                "cannot write a CPU tensor in a compiled function during graph capture: no replay would. Move the "
+                "tensor to the device; for an optimizer, pass capturable=True."
+            )
+        return call(arguments)
+
+    return checked
+
+
 def _storage_id(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage()._cdata
 

@@ -11,7 +11,7 @@ from torch._inductor.codecache import CppPythonBindingsCodeCache, LambdaFuture
 
 from torch_mydev._C import GeneratedKernel, empty_strided_mydev, launch_host
 from torch_mydev.compile.cuda.teams import column_team_size, row_team_size
-from torch_mydev.compile.replay import Replayed
+from torch_mydev.compile.replay import Replayed, never_captured
 
 __all__ = [
     "GeneratedKernel",
@@ -20,6 +20,7 @@ __all__ = [
     "compile_host",
     "empty_strided_mydev",
     "launch_host",
+    "never_captured",
     "row_team_size",
     "with_strides",
 ]

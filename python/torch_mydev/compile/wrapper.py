@@ -66,6 +66,8 @@ class Wrapper(_MydevLines):
 
     def generate_end(self, result: IndentedBuffer) -> None:
         super().generate_end(result)
+        if any(V.graph.graph_inputs[name].get_device().type == "cpu" for name in V.graph.mutated_inputs):
+            result.writeline("call = never_captured(call)")
         if config.triton.cudagraphs and _can_capture():
             result.writeline(f"call = Replayed(call, {_arguments_used_in_place()}, {next(iter(V.graph.device_idxs))})")
 
