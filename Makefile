@@ -5,10 +5,11 @@ PYTEST := $(BIN)/python -m pytest -q
 PARALLEL := OMP_NUM_THREADS=1 $(PYTEST) -n 2 --dist loadfile
 CONFORM := OMP_NUM_THREADS=1 $(BIN)/python test/conformance -n 2
 DTYPES := float32,bfloat16,float16,int64,bool,complex64
+PYTORCH_TESTS ?= $(HOME)/.cache/pytorch-tests
 CPP_FILES = $(shell git ls-files '*.h' '*.cc' '*.cpp' '*.cu' '*.cuh')
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 
-.PHONY: demo build test conformance bench lint format tidy sanitize install-check gpu-kit gpu-check clean
+.PHONY: demo build test conformance upstream bench lint format tidy sanitize install-check gpu-kit gpu-check clean
 
 demo: build
 	$(BIN)/python examples/generate.py
@@ -38,7 +39,7 @@ test: build
 	MYDEV_ENGINE=host $(CONFORM) --share 0.1
 	MYDEV_ENGINE=sim $(CONFORM) --share 0.1
 
-conformance: build
+conformance: build upstream
 	MYDEV_ENGINE=host $(CONFORM) --dtypes $(DTYPES)
 	MYDEV_ENGINE=sim $(CONFORM) --dtypes $(DTYPES)
 	MYDEV_ENGINE=host $(CONFORM) --compiled
@@ -47,6 +48,15 @@ conformance: build
 	MYDEV_ENGINE=sim PYTHONPATH=test:test/python $(BIN)/python -m conformance.operators_page > docs/operators.md
 	MYDEV_ENGINE=host $(PARALLEL) -m slow
 	MYDEV_ENGINE=sim MYDEV_SIM_STRICT=1 $(PARALLEL) -m slow
+
+upstream: build $(PYTORCH_TESTS)
+	for engine in host sim; do for seed in 0 1; do \
+	  MYDEV_ENGINE=$$engine OMP_NUM_THREADS=1 $(BIN)/python test/conformance/upstream.py $(PYTORCH_TESTS) --seed $$seed --need 99.7 || exit; \
+	done; done
+
+$(PYTORCH_TESTS):
+	mkdir -p $(dir $@)
+	scripts/get_pytorch_tests.sh $@
 
 bench: build
 	$(BIN)/python -m benchmarks
