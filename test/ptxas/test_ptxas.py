@@ -58,3 +58,10 @@ def test_ptxas_accepts_every_kernel_and_no_product_spills(used, architecture):
     with ThreadPoolExecutor(2) as pool:
         complaints = list(pool.map(lambda use: complaint(*use, architecture), variants))
     assert [text for text in complaints if text] == []
+
+
+@pytest.mark.parametrize(("architecture", "most_bytes"), [(75, 32), (80, 0), (89, 0), (90, 0), (100, 16), (120, 0)])
+def test_the_attention_kernel_with_the_most_registers_hardly_spills(architecture, most_bytes):
+    prelude = '#include "csrc/cuda/kernels/attention_backward.cuh"\n'
+    log = kernels.compiler_log(prelude, "attention_backward<Half,128,kKeys>", architecture)
+    assert int(re.search(r"(\d+) bytes spill stores", log)[1]) <= most_bytes

@@ -127,12 +127,12 @@ def test_grid_sample_matches_the_cpu_inside_and_outside_the_image(mode, rank):
 
 
 @pytest.mark.cuda_engine
-def test_the_gradient_of_grid_sample_refuses_deterministic_mode(device):
+def test_a_deterministic_gradient_of_grid_sample_needs_the_fallback(device):
     image, grid = torch.ones(1, 1, 2, 2, device=device, requires_grad=True), torch.zeros(1, 1, 1, 2, device=device)
     out = F.grid_sample(image, grid, align_corners=False)
     torch.use_deterministic_algorithms(True)
     try:
-        with pytest.raises(RuntimeError, match="grid_sampler_2d_backward does not have a deterministic"):
+        with pytest.raises(NotImplementedError, match="deterministic algorithms were asked for"):
             out.backward(torch.ones_like(out))
     finally:
         torch.use_deterministic_algorithms(False)

@@ -59,7 +59,7 @@ at::Tensor& MaskedFillInPlace(at::Tensor& self, const at::Tensor& mask, const Va
               " doesn't match the broadcast shape ", at::IntArrayRef(joint));
   at::assert_no_partial_overlap(self, mask);
   if (at::has_internal_overlap(self) == at::MemOverlap::Yes) {
-    TORCH_WARN("masked_fill_() of an expanded tensor is deprecated, as is tensor[mask] = number. Clone it first.");
+    TORCH_WARN("Use of masked_fill_ on expanded tensors is deprecated, as is tensor[mask] = number. Clone them first.");
     // Positions that share an element would race, so each stored element is filled if any of them is masked.
     at::Tensor stored = self;
     at::Tensor any_masked = mask.expand(self.sizes());

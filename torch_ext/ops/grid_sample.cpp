@@ -57,6 +57,9 @@ std::tuple<at::Tensor, at::Tensor> GridSampleBackward(const at::Tensor& grad, co
               ", but got ", grad.scalar_type(), " and ", grad.sizes());
   at::Tensor sums;
   if (wanted[0]) {
+    if (at::globalContext().deterministicAlgorithms() && !at::globalContext().deterministicAlgorithmsWarnOnly()) {
+      Throw(MYDEV_ERROR(kUnimplemented, "its kernel adds in any order, and deterministic algorithms were asked for"));
+    }
     at::globalContext().alertNotDeterministic(mydev::Cat("grid_sampler_", kRank, "d_backward"));
     sums = NewTensor(input.sizes(), at::toOpMathType(input.scalar_type())).zero_();
   }

@@ -161,8 +161,11 @@ at::Tensor ScatterToPlanes(const at::Tensor& values, const at::Tensor& indices, 
 
 template <int kRank>
 at::Tensor FractionalMaxPoolBackward(const at::Tensor& grad, const at::Tensor& input, at::IntArrayRef /*kernel*/,
-                                     at::IntArrayRef /*output_size*/, const at::Tensor& indices) {
+                                     at::IntArrayRef output_size, const at::Tensor& indices) {
   RequireDType(grad.scalar_type(), kFloats);
+  TORCH_CHECK(grad.dim() == input.dim() && grad.dim() > kRank && grad.sizes().slice(grad.dim() - kRank) == output_size,
+              "fractional_max_pool", kRank, "d_backward(): gradOutput sizes unexpected: got ", grad.sizes(),
+              " for an input of ", input.sizes(), " and output_size ", output_size);
   AxesOf(input, grad, kRank);
   return ScatterToPlanes(grad, indices, input.sizes().slice(input.dim() - kRank), at::MemoryFormat::Contiguous,
                          Combine::kAdd);

@@ -55,6 +55,7 @@ at::Tensor& Range(const at::Scalar& start, const at::Scalar& end, const at::Scal
 void FillSpaced(const at::Tensor& result, const at::Scalar& start, const at::Scalar& end, std::optional<double> base) {
   const at::ScalarType type = result.scalar_type();
   RequireDType(type, kNonBoolReals | kComplexes);
+  at::assert_no_internal_overlap(result);
   const mydev::Tensor out = Out(result);
   std::vector<Operand> operands{PositionIn(out), ElementOf(start, type), ElementOf(end, type), Count(out.numel())};
   if (base) operands.emplace_back(*base);

@@ -113,6 +113,10 @@ MYDEV_CUDA_OPS(table) {
   });
   table.Add("mode.values",
             [](const at::Tensor& self, int64_t dim, bool keepdim, at::Tensor& values, at::Tensor& indices) {
+              TORCH_CHECK(values.dtype() == self.dtype(), "mode(): expected scalar type '", self.scalar_type(),
+                          "' but got '", values.scalar_type(), "' for values output");
+              TORCH_CHECK(indices.dtype() == at::kLong, "mode(): expected scalar type 'Long' but got '",
+                          indices.scalar_type(), "' for indices output");
               return Pick("mode()", Statistic::kMode, 1, self, dim, keepdim, values, indices);
             });
   AddFromFunctional(table, "searchsorted.Tensor", "Tensor_out", &SearchSorted<at::Tensor>);

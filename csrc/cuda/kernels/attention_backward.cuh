@@ -42,6 +42,8 @@ __global__ void __launch_bounds__(kAttentionThreads)
   constexpr int kStreamed = StreamedRows(kWidth, sizeof(T), true);
   constexpr int kColumns = kWidth < kMaxGradientColumns ? kWidth : kMaxGradientColumns;
   constexpr int kParts = kWidth / kColumns;
+  // Two gradients of the full width leave no registers for the addresses of an unrolled copy.
+  constexpr int kUnroll = !kOwnsRows && kColumns == kMaxGradientColumns ? 1 : 4;
   extern __shared__ __align__(128) uint8_t attention_shared[];
   const Tile own[2] = {reinterpret_cast<T*>(attention_shared),
                        reinterpret_cast<T*>(attention_shared) + kOwnRows * kWidth};
@@ -59,8 +61,9 @@ __global__ void __launch_bounds__(kAttentionThreads)
   const int end = kOwnsRows ? head.key_end(block_first + kOwnRows) : params.rows;
   const auto start_copy = [&](int stage, int position) {
     if (position >= end) return;
-    head.template copy<kStreamed>(streamed(stage, 0), kOwnsRows ? params.key : params.query, kOther, position);
-    head.template copy<kStreamed>(streamed(stage, 1), kOwnsRows ? params.value : gradients.out, kOther, position);
+    head.template copy<kStreamed, kUnroll>(streamed(stage, 0), kOwnsRows ? params.key : params.query, kOther, position);
+    head.template copy<kStreamed, kUnroll>(streamed(stage, 1), kOwnsRows ? params.value : gradients.out, kOther,
+                                           position);
   };
   head.template copy<kOwnRows>(own[0], kOwnsRows ? params.query : params.key, kOwn, block_first);
   head.template copy<kOwnRows>(own[1], kOwnsRows ? gradients.out : params.value, kOwn, block_first);

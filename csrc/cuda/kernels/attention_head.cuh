@@ -65,13 +65,13 @@ class AttentionHead {
   MYDEV_INLINE int row_begin(int key) const { return params_.causal ? key * params_.group.divisor : 0; }
 
   // Starts to copy kCount rows from `first` on. What the tensor lacks becomes zeros.
-  template <int kCount>
+  template <int kCount, int kUnroll = 4>
   MYDEV_INLINE void copy(Tile tile, const HeadTensor& tensor, HeadAxis axis, int first) const {
     using Share = TileShare<kCount, kWidth, kVectorWidth<T>, kAttentionThreads>;
     const Share share{true};
     const int column = share.depth(0);
     const int count = run_length(column, tensor.width, kVectorWidth<T>);
-#pragma unroll 4
+#pragma unroll kUnroll
     for (int i = 0; i < Share::kVectors; ++i) {
       const int row = first + share.line(i);
       copy_async(tile.at(share.line(i), column),

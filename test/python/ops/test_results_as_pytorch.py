@@ -27,3 +27,9 @@ def test_max_pool3d_keeps_the_channels_last_without_a_batch():
 
 def test_index_fill_takes_its_index_from_the_cpu_too():
     assert_matches_cpu(lambda x: x.index_fill(1, torch.tensor([2, 0]), 7), noise(2, 4))
+
+
+@pytest.mark.parametrize("op", [torch.linspace, torch.logspace])
+def test_a_range_is_not_written_into_an_expanded_out(device, op):
+    with pytest.raises(RuntimeError, match="unsupported operation"):
+        op(1, 3, 3, out=torch.zeros(1, device=device).expand(3))
