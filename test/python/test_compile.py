@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 
 def generated_kernels(code):
-    return code.count("__global__") + code.count("async_compile.cpp_pybinding")
+    return code.count("__global__") + code.count("compile_host(")
 
 
 @pytest.mark.parametrize("backend", ["inductor", "mydev"])

@@ -20,7 +20,8 @@ ACTIVATIONS = (
 
 @pytest.mark.parametrize("name", UNARY.split())
 def test_unary_ops_agree_at_infinities_zeros_and_nan(name):
-    assert_matches_cpu(getattr(torch, name), EDGES)
+    # The CPU's angle of -0.0 is 0 in some releases, as documented, and pi in others. Adding zero drops that sign.
+    assert_matches_cpu(getattr(torch, name), EDGES + 0 if name == "angle" else EDGES)
 
 
 @pytest.mark.parametrize("name", BINARY.split())
