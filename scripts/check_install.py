@@ -2,8 +2,9 @@
 
 python scripts/check_install.py [PYTORCH...]
 
-Each PYTORCH is a requirement for pip, or the path of a Python that has PyTorch, such as conda's. The first also gets a
-wheel, which is inspected and then offered to the others: the same release must run it, and another must refuse it.
+Each PYTORCH is a requirement for pip, or the path of a Python that has PyTorch, whose packages are then borrowed
+and left unchanged. Of several, the first gets a wheel, which is inspected and then offered to the others: the same
+release must run it, and another must refuse it.
 """
 
 import os
@@ -16,7 +17,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 # `==` prefers a CPU build where pip is shown one; `===` takes PyPI's CUDA build.
-PYTORCHES = ["torch==2.13.0", "torch===2.13.0", "torch==2.11.0", "torch==2.14.1"]
+PYTORCHES = ["torch==2.13.0", "torch===2.13.0", "torch==2.11.0", "torch==2.16.0"]
+ENGINES = ["host", "sim", *(["cuda"] if Path("/dev/nvidiactl").exists() else [])]
 MAX_INSTALLED_MEGABYTES = 30
 TRANSFORMERS = re.findall(r"transformers==\S+", (ROOT / "requirements-dev.txt").read_text())[0]
 TOOLKITS = " ".join(str(path) for path in Path("/usr/local").glob("cuda*") if not path.is_symlink())
@@ -35,11 +37,21 @@ print("Eager and compiled gradients agree: PyTorch", torch.__version__, "engine"
 """
 
 
+def output_of(python: str | Path, code: str) -> str:
+    return subprocess.run([python, "-I", "-c", code], capture_output=True, text=True, check=True).stdout.strip()
+
+
 class Environment:
     def __init__(self, folder: Path, base: str | None) -> None:
-        options = ["--system-site-packages"] if base else []
-        subprocess.run([base or sys.executable, "-m", "venv", *options, folder], check=True)
+        subprocess.run([base or sys.executable, "-m", "venv", folder], check=True)
         self.folder = folder
+        if base:
+            # --system-site-packages would miss the packages of a base that is a virtual environment itself.
+            borrowed = output_of(base, "import site; print(*site.getsitepackages(), sep='\\n')")
+            (next(folder.glob("lib/python*/site-packages")) / "borrowed.pth").write_text(borrowed)
+
+    def pytorch(self) -> str:
+        return output_of(self.folder / "bin" / "python", "import torch; print(torch.__version__)")
 
     def python(self, *arguments: str | Path, engine: str = "host", must_say: str | None = None) -> None:
         """Runs Python with no CUDA toolkit in sight. With `must_say`, it must fail with those words."""
@@ -55,8 +67,8 @@ class Environment:
         self.python("-m", "pip", "-q", *arguments, must_say=must_say)
 
     def run_main_job(self) -> None:
-        for engine in ("host", "sim"):
-            self.python(ROOT / "examples" / "generate.py", engine=engine)
+        for engine in ENGINES:
+            self.python(ROOT / "scripts" / "check_chat.py", engine=engine)
             self.python("-c", SMOKE_TEST, engine=engine)
 
 
@@ -71,30 +83,34 @@ def inspect_wheel(wheel: Path) -> None:
         sys.exit(1)
 
 
-def check(pytorch: str, first: str, folder: Path, wheels: Path) -> None:
+def check(pytorch: str, folder: Path, wheels: Path | None) -> None:
+    """`wheels` has a folder for the release whose wheel is shared, once there is one."""
     print(f"\n== {pytorch}", flush=True)
     # The pip that comes with Python 3.11 refuses a requirement whose address names no host.
     source = f"git+file://localhost{ROOT}"
     base = pytorch if Path(pytorch).is_file() else None
     environment = Environment(folder, base)
-    if pytorch == first and not base:
+    wheel = next(wheels.glob("*/*.whl"), None) if wheels else None
+    if not (wheel or base):
         environment.pip("install", source, must_say="--no-build-isolation")
     environment.pip("install", "--no-compile", TRANSFORMERS, *([] if base else [pytorch]))
+    version = environment.pytorch()
+    release = version.partition("+")[0]
 
-    release, wheel_release = (requirement.rpartition("=")[2] for requirement in (pytorch, first))
-    if pytorch == first:
-        environment.pip("wheel", "--no-deps", "--no-cache-dir", "-w", wheels, source)
-        inspect_wheel(next(wheels.glob("*.whl")))
-    wheel = next(wheels.glob("*.whl"))
-    if release == wheel_release:
+    if wheels and not wheel:
+        environment.pip("wheel", "--no-deps", "--no-cache-dir", "-w", wheels / release, source)
+        inspect_wheel(wheel := next(wheels.glob("*/*.whl")))
+    if wheel and wheel.parent.name == release:
         environment.pip("install", f"{wheel}[cuda]")
     else:
         # Another Python could not even install the wheel.
-        if not base:
+        if wheel and not base:
             environment.pip("install", wheel)
             environment.python("-c", "import torch_mydev", must_say="was built for PyTorch")
             environment.pip("uninstall", "-y", "torch_mydev")
         environment.pip("install", "--no-cache-dir", f"torch_mydev[cuda] @ {source}")
+    if environment.pytorch() != version:
+        sys.exit(f"Installing torch_mydev replaced PyTorch {version} with {environment.pytorch()}.")
     environment.run_main_job()
 
 
@@ -102,7 +118,7 @@ def main(pytorches: list[str]) -> None:
     with tempfile.TemporaryDirectory(prefix="mydev-") as wheels:
         for pytorch in pytorches:
             with tempfile.TemporaryDirectory(prefix="mydev-") as folder:
-                check(pytorch, pytorches[0], Path(folder), Path(wheels))
+                check(pytorch, Path(folder), Path(wheels) if len(pytorches) > 1 else None)
 
 
 if __name__ == "__main__":
