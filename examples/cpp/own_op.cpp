@@ -32,7 +32,6 @@ at::Tensor Cube(const at::Tensor& self) {
     const mydev::cuda::LaunchShape shape{.grid = {(x.numel() + kThreads - 1) / kThreads}, .block = {kThreads}};
     Check(kernel.Launch(mydev::CurrentStream(x.device()), shape, x.data(), x.numel()));
   }
-  torch_mydev::bridge::MarkWritten(result);
   return result;
 }
 
