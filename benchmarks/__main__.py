@@ -24,7 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--random-weights", action="store_true", help="download nothing; implied by --engine cuda")
     parser.add_argument("--json", type=Path, help="where to write every round's time")
-    parser.add_argument("--chart", type=Path, help="where to draw the speed-ups, such as docs/performance.svg")
+    parser.add_argument("--chart", type=Path, help="where to draw the speed-ups, such as reports/bench.svg")
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")

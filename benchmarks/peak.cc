@@ -1,4 +1,4 @@
-// The limits that docs/performance.md measures kernels against: float32 arithmetic, and reading from memory.
+// A processor's limits, to measure kernels against: float32 arithmetic, and reading from memory.
 //
 //   g++ -O2 -march=native -fopenmp benchmarks/peak.cc -o build/peak && build/peak
 #include <omp.h>

@@ -43,7 +43,9 @@ largest sample are compared.
 
 ### Host engine
 
-It runs ATen's CPU kernels in place, so it has no fallback.
+It runs ATen's CPU kernels in place, so it has no fallback. OpInfo's samples are too small to reach most loops of our
+own kernels, eager or compiled, so these figures mostly compare ATen with itself: they cover dispatch, layouts and
+errors. The kernels have [their own tests against float64](performance.md#accuracy).
 
 {host}
 
