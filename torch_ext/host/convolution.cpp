@@ -64,7 +64,10 @@ at::Tensor Convolution(const at::Tensor& input, const at::Tensor& weight, const 
                        at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation, bool transposed,
                        at::IntArrayRef output_padding, int64_t groups) {
   const std::optional<Shape> shape = OwnShape(input, weight, stride, padding, dilation, transposed, groups);
-  if (shape && IsAbsentOrContiguousFloat(bias, weight.size(0))) return Convolve(*shape, input, weight, Floats(bias));
+  const std::optional<at::Tensor> dense_bias = IsPresent(bias) ? bias->contiguous() : bias;
+  if (shape && IsAbsentOrContiguousFloat(dense_bias, weight.size(0))) {
+    return Convolve(*shape, input, weight, Floats(dense_bias));
+  }
   AliasScope scope(input.get_device());
   return scope.Adopt(at::convolution(scope.Alias(input), scope.Alias(weight), scope.Alias(bias.value_or(at::Tensor())),
                                      stride, padding, dilation, transposed, output_padding, groups));
