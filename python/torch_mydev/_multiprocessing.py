@@ -45,7 +45,10 @@ def _reduce_storage(storage: UntypedStorage) -> tuple[Callable[..., Any], tuple[
     if storage.device.type != "mydev":
         return reductions.reduce_storage(storage)
     if uses_host_memory():
-        return _rebuild_shared, (_share(storage), storage.device)
+        try:
+            return _rebuild_shared, (_share(storage), storage.device)
+        except RuntimeError:  # A graph or NumPy holds its memory, which therefore cannot move.
+            return _rebuild_copy, (storage.cpu(), storage.device)
     # A worker is done with its batch, so a copy is as good.
     if torch.utils.data.get_worker_info() is not None:
         return _rebuild_copy, (storage.cpu(), storage.device)

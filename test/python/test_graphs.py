@@ -338,3 +338,55 @@ def test_a_models_replayed_gradients_are_its_eager_ones(device, name):
         parameter.data.mul_(0.9)
     graph.replay()
     torch.testing.assert_close(replayed, gradients(), rtol=0, atol=0)
+
+
+def test_a_graph_follows_a_tensor_that_has_a_lazy_clone(device):
+    x, total = torch.ones(4, device=device), torch.zeros(4, device=device)
+    clones = x._lazy_clone(), total._lazy_clone()
+    graph, _ = capture(lambda: total.add_(x))
+    x.fill_(5)
+    graph.replay()
+    assert [tensor.tolist() for tensor in (total, *clones)] == [[5] * 4, [1] * 4, [0] * 4]
+
+
+@pytest.mark.host_engine
+def test_a_graphs_input_is_not_moved_to_shared_memory(device):
+    x = torch.ones(4, device=device)
+    graph, y = capture(lambda: x * 2)
+    with pytest.raises(RuntimeError, match="a graph or another library still uses"):
+        x.share_memory_()
+    x.fill_(5)
+    graph.replay()
+    assert y.tolist() == [10] * 4
+
+
+@pytest.mark.host_engine
+def test_a_custom_op_replays_with_its_autocast_and_random_numbers(device):
+    @torch.library.custom_op("primitives_test::noisy_square", mutates_args=())
+    def noisy_square(x: torch.Tensor) -> torch.Tensor:
+        return torch.rand_like(x) @ x
+
+    x = torch.ones(4, 4, device=device)
+    with torch.autocast("mydev", dtype=torch.bfloat16):
+        torch.manual_seed(0)
+        expected = noisy_square(x)
+        torch.manual_seed(0)
+        graph, actual = capture(lambda: noisy_square(x))
+    graph.replay()
+    assert actual.dtype == torch.bfloat16 and torch.equal(actual, expected)
+
+
+@pytest.mark.host_engine
+def test_custom_ops_that_cannot_be_recorded_are_refused(device):
+    def define(name, function):
+        return torch.library.custom_op(f"graph_test::{name}", function, mutates_args=(), schema="(Tensor x) -> Tensor")
+
+    x = torch.ones(4, device=device)
+    download, sample = define("download", lambda x: x.cpu()), define("sample", lambda x: x.multinomial(1))
+    for work, message in (
+        (lambda: download(x), "read a value back"),
+        (lambda: sample(x), "fake or meta kernel"),
+        (lambda: define("late", lambda x: x + 1)(x), "defined during graph capture"),
+    ):
+        with pytest.raises(RuntimeError, match=message):
+            capture(work)

@@ -37,6 +37,10 @@ struct CpuStorageBuffer final : mydev::Buffer {
 };
 
 void MoveToCpuStorage(const c10::Storage& storage, const c10::Storage& memory) {
+  const mydev::BufferPtr* old = FindBuffer(storage.data_ptr());
+  TORCH_CHECK(!old || old->use_count() == 1,
+              "share_memory_(): this moves the tensor, and a graph or another library still uses its old memory. Share "
+              "it before the capture or the export, or share a clone.");
   storage.set_data_ptr(ToDataPtr(std::make_shared<CpuStorageBuffer>(memory, storage.device().index())));
   storage.set_nbytes(memory.nbytes());
   storage.unsafeGetStorageImpl()->set_resizable(false);

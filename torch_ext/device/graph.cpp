@@ -50,7 +50,6 @@ Graph::Graph(mydev::PoolId pool) : device_(ThisThreadsStream().device) {
   TORCH_CHECK(stream != mydev::DefaultStream(device_),
               "The default stream cannot be captured. Use torch.mydev.graph(), or another stream.");
   if (mydev::GetEngine().traits().host_memory) {
-    InterceptCustomOps();
     on_host_ = std::make_unique<HostGraph>(stream, pool);
   } else {
     on_cuda_ = Check(mydev::cuda::Graph::BeginCapture(stream, pool));

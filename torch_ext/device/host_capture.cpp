@@ -1,8 +1,10 @@
 #include "torch_ext/device/host_capture.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/autocast_mode.h>
 #include <ATen/core/grad_mode.h>
 #include <c10/core/StreamGuard.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
 #include <algorithm>
@@ -31,24 +33,58 @@ void RefuseToRecord(std::string_view action) {
   Check(mydev::RefuseDuringCapture(mydev::CurrentStream(mydev::CurrentDevice()), action));
 }
 
+bool IsAten(const c10::OperatorHandle& op) { return op.operator_name().name.starts_with("aten::"); }
+
+// What a kernel may look at beside its arguments. Some of ATen's save what their backward needs only in grad mode, and
+// the ops inside a custom one are autocast.
+struct ThreadModes {
+  template <class Work>
+  auto Apply(const Work& work) const {
+    const BackendOnlyGuard backend_only;
+    const at::AutoGradMode grad(grad_mode);
+    if (!autocast) return work();
+    const at::ScalarType previous = at::autocast::get_autocast_dtype(c10::kPrivateUse1);
+    const auto restore = c10::make_scope_exit([&] {
+      at::autocast::set_autocast_dtype(c10::kPrivateUse1, previous);
+      at::autocast::clear_cache();
+    });
+    at::autocast::set_autocast_enabled(c10::kPrivateUse1, true);
+    at::autocast::set_autocast_dtype(c10::kPrivateUse1, *autocast);
+    return work();
+  }
+
+  bool grad_mode = at::GradMode::is_enabled();
+  std::optional<at::ScalarType> autocast;
+};
+
 // A call on stand-ins for the operands, which shows the sizes, strides and dtypes of the results.
 class Rehearsal {
  public:
   // On the meta device, or else on zeros.
-  Rehearsal(const c10::OperatorHandle& op, Stack arguments, bool on_meta) : stack_(std::move(arguments)) {
+  Rehearsal(const c10::OperatorHandle& op, Stack arguments, bool on_meta)
+      : stack_(std::move(arguments)), on_meta_(on_meta) {
     for (size_t i = 0; i < stack_.size(); ++i) {
       c10::IValue& value = stack_[i];
       if (on_meta && value.isDevice()) value = c10::Device(c10::kMeta);
       if (value.isGenerator()) value = on_meta ? c10::IValue() : NewGenerator();
       ConvertTensors(value, [&](const at::Tensor& tensor) { return StandIn(tensor, on_meta); });
     }
-    const c10::StreamGuard uncaptured(ToTorchStream(mydev::DefaultStream(mydev::CurrentDevice())));
-    op.callBoxed(stack_);
+    const std::shared_ptr<PhiloxCounter> counter = CounterOf(DefaultGenerator());
+    const PhiloxCounter::Position before = counter->Get();
+    {
+      const c10::StreamGuard uncaptured(ToTorchStream(mydev::DefaultStream(mydev::CurrentDevice())));
+      op.callBoxed(stack_);
+    }
+    // A custom op may draw numbers, though it takes no generator.
+    if (counter->Get().offset == before.offset) return;
+    counter->Set(before);
+    Graph::ReserveIfCapturing(counter, 0);
   }
 
   Stack Results() && {
     for (c10::IValue& value : stack_) {
-      if (!value.isTensor() && !value.isTensorList() && !value.isNone()) RefuseToRecord("read a value back");
+      if (!on_meta_ && !value.isTensor() && !value.isTensorList() && !value.isNone())
+        RefuseToRecord("read a value back");
       ConvertTensors(value, [&](const at::Tensor& result) { return Real(result); });
     }
     // Lists that are written, as by out= of a split, are not among the results.
@@ -80,7 +116,8 @@ class Rehearsal {
   }
 
   at::Tensor Real(const at::Tensor& result) {
-    if (!result.defined() || result.is_cpu()) return result;
+    if (!result.defined()) return result;
+    if (result.is_cpu()) RefuseToRecord("read a value back");
     if (!IsDense(result)) RefuseToRecord("make a sparse, nested or quantized tensor");
     if (const auto found = operands_.find(result.unsafeGetTensorImpl()); found != operands_.end()) {
       const at::Tensor& out = found->second.original;
@@ -102,6 +139,7 @@ class Rehearsal {
   }
 
   Stack stack_;
+  bool on_meta_;
   std::unordered_map<c10::TensorImpl*, Operand> operands_;
   std::unordered_map<c10::StorageImpl*, c10::Storage> real_storages_;
   std::vector<at::Tensor> rehearsed_;  // So that no key above is reused.
@@ -117,16 +155,21 @@ Stack ForeseeResults(const c10::OperatorHandle& op, const Stack& arguments) {
     return std::nullopt;
   };
   // Beside their first result, ATen's meta functions describe what CUDA saves for the backward pass, not the CPU.
-  const bool meta_first = op.schema().returns().size() < 2 || !op.operator_name().name.starts_with("aten::");
+  const bool meta_first =
+      IsAten(op) ? op.schema().returns().size() < 2 : !at::autocast::is_autocast_enabled(c10::kPrivateUse1);
   std::optional<Rehearsal> rehearsal = meta_first ? on_meta() : std::nullopt;
   if (!rehearsal) {
     if (op.hasTag(at::Tag::dynamic_output_shape)) RefuseToRecord("make a tensor whose sizes depend on values");
     try {
       rehearsal.emplace(op, arguments, /*on_meta=*/false);
-    } catch (const c10::Error&) {
+    } catch (const std::exception& error) {
       // Zeros are not valid everywhere: pivots start at one.
       if (!meta_first) rehearsal = on_meta();
-      if (!rehearsal) throw;
+      if (!rehearsal && IsAten(op)) throw;
+      TORCH_CHECK(rehearsal, op.operator_name().name,
+                  "(): cannot find the sizes of its results during graph capture. Give "
+                  "it a fake or meta kernel. On zeros it raised: ",
+                  error.what());
     }
   }
   return std::move(*rehearsal).Results();
@@ -148,10 +191,47 @@ void RecordOrRunCustomOp(const c10::OperatorHandle& op, c10::DispatchKeySet keys
                      stack);
 }
 
-// Their kernels are made of ATen's ops, or know of captures.
-bool IsPyTorchs(std::string_view space) {
-  return space == "aten" || space.starts_with("prim") || space == "inductor" || space == "profiler" ||
-         space.find("c10d") != std::string_view::npos;
+// BackendSelect comes just before every op's own kernel.
+bool NeedsInterception(const c10::OperatorName& name) {
+  using c10::DispatchKey;
+  // Their kernels are made of ATen's ops, or know of captures.
+  static constexpr std::string_view kPyTorchs[] = {"aten",
+                                                   "prim",
+                                                   "prims",
+                                                   "inductor",
+                                                   "profiler",
+                                                   "c10d",
+                                                   "c10d_functional",
+                                                   "_c10d_functional",
+                                                   "_c10d_functional_autograd"};
+  if (std::ranges::count(kPyTorchs, name.getNamespace().value_or("aten")) > 0) return false;
+  const std::optional<c10::OperatorHandle> op = c10::Dispatcher::singleton().findSchema(name);
+  return op && !op->hasKernelForDispatchKey(DispatchKey::BackendSelect) &&
+         (op->hasKernelForDispatchKey(DispatchKey::PrivateUse1) ||
+          op->hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd));
+}
+
+void InterceptCustomOps() {
+  // Never undone: another thread may be in the dispatcher.
+  static auto* const libraries = new std::unordered_map<std::string, torch::Library>;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
+    if (!NeedsInterception(name)) continue;
+    const std::string space(name.getNamespace().value_or(""));
+    libraries->try_emplace(space, torch::Library::IMPL, space, c10::DispatchKey::BackendSelect, __FILE__, __LINE__)
+        .first->second.impl(c10::toString(name).c_str(),
+                            torch::CppFunction::makeFromBoxedFunction<&RecordOrRunCustomOp>());
+  }
+}
+
+std::unique_ptr<at::ObserverContext> NoteEscape(const at::RecordFunction& call) {
+  const std::optional<c10::OperatorName> name = call.operator_name();
+  if (HostGraph* graph = name && NeedsInterception(*name) ? Graph::CapturingOnHost(mydev::CurrentDevice()) : nullptr) {
+    graph->Spoil(mydev::Cat(
+        name->name, "(): cannot record an op that was defined during graph capture. Run the code once before."));
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -162,35 +242,19 @@ void RecordOp(HostGraph& graph, const c10::OperatorHandle& op, Stack& stack) {
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (IsGenerator(parameters[i])) arguments[i] = GeneratorForReplay(arguments[i].toOptional<at::Generator>());
   }
-  const BackendOnlyGuard backend_only;
-  const Stack results = ForeseeResults(op, arguments);
-  // Some kernels save what their backward needs only in grad mode.
-  const auto call = [op, grad_mode = at::GradMode::is_enabled()](Stack& operands) {
-    const at::AutoGradMode mode(grad_mode);
-    op.callBoxed(operands);
-  };
+  ThreadModes modes;
+  if (!IsAten(op) && at::autocast::is_autocast_enabled(c10::kPrivateUse1)) {
+    modes.autocast = at::autocast::get_autocast_dtype(c10::kPrivateUse1);
+  }
+  const Stack results = modes.Apply([&] { return ForeseeResults(op, arguments); });
+  const auto call = [op, modes](Stack& operands) { modes.Apply([&] { op.callBoxed(operands); }); };
   graph.Add(call, std::move(arguments), results);
   stack.insert(stack.end(), results.begin(), results.end());
 }
 
-void InterceptCustomOps() {
-  using c10::DispatchKey;
-  // BackendSelect comes just before every op's own kernel. Never undone: another thread may be in the dispatcher.
-  static auto* const libraries = new std::unordered_map<std::string, torch::Library>;
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
-    const std::string space(name.getNamespace().value_or("aten"));
-    const auto op = IsPyTorchs(space) ? std::nullopt : c10::Dispatcher::singleton().findSchema(name);
-    if (!op || op->hasKernelForDispatchKey(DispatchKey::BackendSelect) ||
-        !(op->hasKernelForDispatchKey(DispatchKey::PrivateUse1) ||
-          op->hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd))) {
-      continue;
-    }
-    libraries->try_emplace(space, torch::Library::IMPL, space, DispatchKey::BackendSelect, __FILE__, __LINE__)
-        .first->second.impl(c10::toString(name).c_str(),
-                            torch::CppFunction::makeFromBoxedFunction<&RecordOrRunCustomOp>());
-  }
+at::CallbackHandle WatchCustomOps() {
+  InterceptCustomOps();
+  return at::addThreadLocalCallback(at::RecordFunctionCallback(&NoteEscape).scopes({at::RecordScope::FUNCTION}));
 }
 
 void DeclineDuringCapture() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/record_function.h>
 
 #include "torch_ext/device/host_graph.h"
 
@@ -11,7 +12,8 @@ namespace torch_mydev {
 void RecordOp(HostGraph& graph, const c10::OperatorHandle& op, torch::jit::Stack& stack);
 
 // Other libraries' kernels may touch memory in ways that we cannot see, so from now on captures record them whole.
-void InterceptCustomOps();
+// Until the callback is removed, a call of one that is defined later spoils this thread's capture.
+at::CallbackHandle WatchCustomOps();
 
 // For code that is about to touch the device's memory. The op around it then takes the CPU road, which records it.
 void DeclineDuringCapture();

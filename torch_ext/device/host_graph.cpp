@@ -6,6 +6,7 @@
 #include "torch_ext/bridge/errors.h"
 #include "torch_ext/bridge/tensors.h"
 #include "torch_ext/device/boxed.h"
+#include "torch_ext/device/host_capture.h"
 #include "torch_ext/device/storage.h"
 
 namespace torch_mydev {
@@ -21,11 +22,12 @@ bool HaveSameAddresses(const at::Tensor& a, const at::Tensor& b) {
 }  // namespace
 
 HostGraph::HostGraph(mydev::Stream stream, mydev::PoolId pool)
-    : device_(stream.device), capture_(Check(mydev::BeginCapture(stream, pool))) {
+    : device_(stream.device), capture_(Check(mydev::BeginCapture(stream, pool))), watch_(WatchCustomOps()) {
   mydev::AllocatorOf(device_).RetainPool(pool);
 }
 
 HostGraph::~HostGraph() {
+  if (capturing_) at::removeCallback(watch_);
   mydev::EndCapture(capture_);
   mydev::AllocatorOf(device_).ReleasePool(capture_->pool);
 }
@@ -69,10 +71,17 @@ void HostGraph::Add(Call call, torch::jit::Stack arguments, const torch::jit::St
   steps_.push_back(std::move(step));
 }
 
+void HostGraph::Spoil(std::string reason) {
+  const std::lock_guard lock(mutex_);
+  spoiled_by_ = std::move(reason);
+}
+
 void HostGraph::EndCapture() {
   const std::lock_guard lock(mutex_);
   TORCH_CHECK(std::exchange(capturing_, false), "this graph is not being captured.");
   mydev::EndCapture(capture_);
+  at::removeCallback(watch_);
+  TORCH_CHECK(spoiled_by_.empty(), spoiled_by_);
   slot_of_buffer_.clear();
   for (Slot& slot : slots_) {
     slot.is_intermediate = slot.captured.expired();
@@ -102,7 +111,7 @@ void HostGraph::Deliver(const at::Tensor& value, const Result& result) {
 void HostGraph::Replay() {
   const BackendOnlyGuard backend_only;
   const std::lock_guard lock(mutex_);
-  TORCH_CHECK(!capturing_, "this graph has no finished capture to replay.");
+  TORCH_CHECK(!capturing_ && spoiled_by_.empty(), "this graph has no finished capture to replay.");
   torch::jit::Stack stack;
   for (const Step& step : steps_) {
     stack = step.arguments;

@@ -3,10 +3,12 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/stack.h>
+#include <ATen/record_function.h>
 
 #include <deque>
 #include <functional>
 #include <mutex>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
@@ -27,6 +29,8 @@ class HostGraph {
 
   // Each replay makes the call on the memory of `arguments`, and leaves its results in that of `results`.
   void Add(Call call, torch::jit::Stack arguments = {}, const torch::jit::Stack& results = {});
+  // EndCapture() will raise this.
+  void Spoil(std::string reason);
   void EndCapture();
   void Replay();
 
@@ -61,6 +65,8 @@ class HostGraph {
   mydev::CapturePtr capture_;
   std::mutex mutex_;  // Autograd's threads record too, and replays share the slots.
   bool capturing_ = true;
+  at::CallbackHandle watch_;
+  std::string spoiled_by_;
   std::deque<Slot> slots_;
   std::unordered_map<const mydev::Buffer*, Slot*> slot_of_buffer_;
   std::vector<Step> steps_;

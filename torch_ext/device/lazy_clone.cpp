@@ -1,6 +1,7 @@
 #include "torch_ext/device/lazy_clone.h"
 
 #include <ATen/ops/_lazy_clone_native.h>
+#include <c10/core/StreamGuard.h>
 #include <c10/core/impl/COW.h>
 #include <torch/library.h>
 
@@ -10,11 +11,13 @@
 #include <utility>
 
 #include "csrc/core/settings.h"
+#include "csrc/runtime/capture.h"
 #include "csrc/runtime/fork.h"
 #include "csrc/runtime/memory.h"
 #include "csrc/runtime/synchronize.h"
 #include "torch_ext/bridge/errors.h"
 #include "torch_ext/device/storage.h"
+#include "torch_ext/device/streams.h"
 
 namespace torch_mydev {
 namespace {
@@ -38,14 +41,19 @@ void DropParked(void* data) {
 
 // PyTorch makes the copy through the storage's allocator, without making the storage's device current.
 struct CopyAllocator final : c10::Allocator {
-  c10::DataPtr allocate(size_t bytes) override {
-    return ToDataPtr(Check(mydev::AllocateBuffer(bytes, mydev::CurrentStream(device))));
-  }
+  c10::DataPtr allocate(size_t bytes) override { return ToDataPtr(Check(mydev::AllocateBuffer(bytes, stream()))); }
 
   // It waits, since the other storage may be written next, from any stream.
   void copy_data(void* to, const void* from, size_t bytes) const override {
+    const c10::StreamGuard guard(ToTorchStream(stream()));
     DeviceAllocator()->copy_data(to, from, bytes);
-    Check(mydev::Synchronize(mydev::CurrentStream(device)));
+    Check(mydev::Synchronize(stream()));
+  }
+
+  // The copy is no part of a graph.
+  mydev::Stream stream() const {
+    const mydev::Stream current = mydev::CurrentStream(device);
+    return mydev::CaptureOf(current) ? mydev::DefaultStream(device) : current;
   }
 
   int device = 0;
@@ -61,6 +69,7 @@ c10::Allocator* CopyAllocatorOf(int device) {
 }
 
 at::Tensor LazyClone(const at::Tensor& self) {
+  if (mydev::IsAnyStreamCapturing()) return self.clone();
   c10::StorageImpl& storage = *self.storage().unsafeGetStorageImpl();
   if (!c10::impl::cow::is_cow_data_ptr(storage.data_ptr())) {
     const mydev::BufferPtr* buffer = FindBuffer(storage.data_ptr());
@@ -81,7 +90,10 @@ at::Tensor LazyClone(const at::Tensor& self) {
 
 void Materialize(const c10::Storage& storage) {
   c10::StorageImpl& impl = *storage.unsafeGetStorageImpl();
-  if (c10::impl::cow::is_cow_data_ptr(impl._mutable_data_ptr_no_checks())) impl.mutable_data();
+  if (!c10::impl::cow::is_cow_data_ptr(impl._mutable_data_ptr_no_checks())) return;
+  // PyTorch's count of sharers does not survive a failed allocation, so the block is put in the cache first.
+  impl.allocator()->allocate(impl.nbytes());
+  impl.mutable_data();
 }
 
 const mydev::BufferPtr* FindLazilyClonedBuffer(const c10::DataPtr& pointer) {

@@ -124,6 +124,7 @@ at::Tensor& Copy(at::Tensor& self, const at::Tensor& source, bool non_blocking) 
   Check(bridge::CheckWithinStorage(self));
   Check(bridge::CheckWithinStorage(source));
   Materialize(self);
+  if (mydev::IsAnyStreamCapturing()) Materialize(source);
 
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   if (mydev::GetEngine().traits().host_memory) {

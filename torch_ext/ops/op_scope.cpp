@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "csrc/runtime/capture.h"
 #include "torch_ext/bridge/devices.h"
 #include "torch_ext/bridge/errors.h"
 #include "torch_ext/bridge/tensors.h"
@@ -79,7 +80,8 @@ void OpScope::See(const at::Tensor& tensor) {
   const bool written = facts_.writes(argument_);
   if (device.is_privateuseone()) {
     Check(bridge::CheckWithinStorage(tensor));
-    if (written) Materialize(tensor);
+    // A graph keeps the address, so it must be the tensor's own for good.
+    if (written || mydev::IsAnyStreamCapturing()) Materialize(tensor);
     if (!first_) first_ = {argument_, device};
     if (first_->device == device) return;
   } else if (device.is_cpu() && ((tensor.dim() == 0 && !written) || (facts_.may_be_on_cpu >> argument_ & 1) != 0)) {

@@ -14,6 +14,9 @@ constexpr std::string_view kPortableInQuantized =
     "q_per_channel_zero_points";
 
 at::Tensor StoredIntegers(const at::Tensor& quantized) {
+  TORCH_CHECK_NOT_IMPLEMENTED(quantized.scalar_type() != at::kQUInt4x2 && quantized.scalar_type() != at::kQUInt2x4,
+                              "mydev has no tensors of dtype ", quantized.scalar_type(),
+                              ". Use quint8, or stay on the CPU.");
   const at::TensorOptions options = at::TensorOptions(quantized.device()).dtype(toUnderlying(quantized.scalar_type()));
   return at::empty({0}, options)
       .set_(quantized.storage(), quantized.storage_offset(), quantized.sizes(), quantized.strides());
