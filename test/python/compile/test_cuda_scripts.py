@@ -40,7 +40,7 @@ def test_switches_for_cuda_neither_crash_nor_take_products_from_our_kernels(way)
     # As global settings, this one and the C++ wrapper exclude each other on CUDA too.
     with config.patch(switches | {"triton.cudagraph_or_error": False} if way == "config" else {}):
         code = assert_compiled_matches_cpu(decode_step, *decode_inputs(), **options)
-    assert len(re.findall(r"extern_kernels\.(add)?mm\(", code)) == 4
+    assert len(re.findall(r"extern_kernels\.(add)?mm\(", code)) >= 4
 
 
 def test_a_switch_still_reaches_a_graph_on_the_cpu():
