@@ -23,9 +23,9 @@ bool HasContiguousRows(const at::Tensor& tensor) {
 
 // A dimension of size one is broadcast.
 template <class T>
-mydev::host::HeadRows<T> RowsOf(const at::Tensor& tensor, T* data) {
+mydev::host::HeadRows<T> RowsOf(const at::Tensor& tensor) {
   const auto stride = [&](int64_t dim) { return tensor.size(dim) == 1 ? 0 : tensor.stride(dim); };
-  return {data, stride(0), stride(1), stride(2)};
+  return {const_cast<T*>(Floats(tensor)), stride(0), stride(1), stride(2)};
 }
 
 bool IsMaskFor(const at::Tensor& mask, const at::Tensor& query, const at::Tensor& key) {
@@ -42,37 +42,79 @@ bool IsFlashProblem(const at::Tensor& query, const at::Tensor& key, const at::Te
          key.sizes() == value.sizes() && key.size(0) == query.size(0) && key.size(3) == query.size(3);
 }
 
+// One test for both passes, since they must round the scores alike.
+struct AttentionCall {
+  const at::Tensor& query;
+  const at::Tensor& key;
+  const at::Tensor& value;
+  double dropout;
+  bool causal;
+  const std::optional<at::Tensor>& mask;
+  std::optional<double> scale;
+
+  bool IsOurs() const {
+    return IsFlashProblem(query, key, value) && IsPlainFloat(query) && IsPlainFloat(key) && IsPlainFloat(value) &&
+           dropout == 0 && query.size(1) % key.size(1) == 0 && query.size(3) <= mydev::host::kMaxHeadSize &&
+           (!IsPresent(mask) || IsMaskFor(*mask, query, key));
+  }
+
+  mydev::host::Attention With(const at::Tensor& out, const at::Tensor& log_sum_exp) const {
+    return {.batch = query.size(0),
+            .heads = query.size(1),
+            .heads_per_key = query.size(1) / key.size(1),
+            .queries = query.size(2),
+            .keys = key.size(2),
+            .head_size = query.size(3),
+            .scale = static_cast<float>(scale.value_or(1 / std::sqrt(query.size(3)))),
+            .causal = causal,
+            .query = RowsOf<const float>(query),
+            .key = RowsOf<const float>(key),
+            .value = RowsOf<const float>(value),
+            .mask = IsPresent(mask) ? RowsOf<const float>(*mask) : mydev::host::HeadRows<const float>{},
+            .out = RowsOf<float>(out),
+            .log_sum_exp = RowsOf<float>(log_sum_exp)};
+  }
+};
+
 std::optional<std::tuple<at::Tensor, at::Tensor>> Attention(const at::Tensor& query, const at::Tensor& key,
                                                             const at::Tensor& value, double dropout, bool causal,
                                                             const std::optional<at::Tensor>& mask,
                                                             std::optional<double> scale) {
-  if (!HasContiguousRows(query) || !HasContiguousRows(key) || !HasContiguousRows(value) || dropout != 0 ||
-      key.sizes() != value.sizes() || key.size(0) != query.size(0) || query.size(1) % key.size(1) != 0 ||
-      key.size(3) != query.size(3) || query.size(3) > mydev::host::kMaxHeadSize ||
-      (IsPresent(mask) && !IsMaskFor(*mask, query, key))) {
-    return std::nullopt;
-  }
+  const AttentionCall call{query, key, value, dropout, causal, mask, scale};
+  if (!call.IsOurs()) return std::nullopt;
   at::Tensor out = at::empty_like(query);
   if (out.stride(3) != 1) return std::nullopt;
   const int64_t heads = query.size(1);
-  const int64_t queries = query.size(2);
-  at::Tensor log_sum_exp = NewTensor(query.sizes().slice(0, 3), {queries * heads, 1, heads}, at::kFloat);
-  Check(mydev::host::Attend(
-      GetProcessor(), {.batch = query.size(0),
-                       .heads = heads,
-                       .heads_per_key = heads / key.size(1),
-                       .queries = queries,
-                       .keys = key.size(2),
-                       .head_size = query.size(3),
-                       .scale = static_cast<float>(scale.value_or(1 / std::sqrt(query.size(3)))),
-                       .causal = causal,
-                       .query = RowsOf(query, Floats(query)),
-                       .key = RowsOf(key, Floats(key)),
-                       .value = RowsOf(value, Floats(value)),
-                       .mask = IsPresent(mask) ? RowsOf(*mask, Floats(mask)) : mydev::host::HeadRows<const float>{},
-                       .out = RowsOf(out, MutableFloats(out)),
-                       .log_sum_exp = RowsOf(log_sum_exp, MutableFloats(log_sum_exp))}));
+  at::Tensor log_sum_exp = NewTensor(query.sizes().slice(0, 3), {query.size(2) * heads, 1, heads}, at::kFloat);
+  Check(mydev::host::Attend(GetProcessor(), call.With(out, log_sum_exp)));
   return std::tuple(std::move(out), std::move(log_sum_exp));
+}
+
+// In ATen's layout, [batch, row, head, element].
+at::Tensor NewHeadGradient(const at::Tensor& of) {
+  const int64_t row = of.size(1) * of.size(3);
+  return NewTensor(of.sizes(), {of.size(2) * row, of.size(3), row, 1}, at::kFloat);
+}
+
+std::optional<std::tuple<at::Tensor, at::Tensor, at::Tensor>> AttentionBackward(
+    const at::Tensor& grad, const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+    const at::Tensor& out, const at::Tensor& log_sum_exp, double dropout, bool causal,
+    const std::optional<at::Tensor>& mask, std::optional<double> scale) {
+  const AttentionCall call{query, key, value, dropout, causal, mask, scale};
+  if (!call.IsOurs() || !HasContiguousRows(out) || out.sizes() != query.sizes() || !IsPlainFloat(grad) ||
+      grad.sizes() != query.sizes() || !IsPlainFloat(log_sum_exp) || log_sum_exp.sizes() != query.sizes().slice(0, 3)) {
+    return std::nullopt;
+  }
+  const at::Tensor dense_grad = grad.stride(3) == 1 ? grad : grad.contiguous();
+  at::Tensor to_query = NewHeadGradient(query);
+  at::Tensor to_key = NewHeadGradient(key);
+  at::Tensor to_value = NewHeadGradient(value);
+  Check(mydev::host::AttendBackward(GetProcessor(), call.With(out, log_sum_exp),
+                                    {.out = RowsOf<const float>(dense_grad),
+                                     .query = RowsOf<float>(to_query),
+                                     .key = RowsOf<float>(to_key),
+                                     .value = RowsOf<float>(to_value)}));
+  return std::tuple(std::move(to_query), std::move(to_key), std::move(to_value));
 }
 
 int64_t ChooseAttention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
@@ -96,6 +138,7 @@ MYDEV_HOST_OPS(table) {
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&ChooseAttention);
   table.Add("_fused_sdp_choice", &ChooseAttention);
   AddShortcut(table, "_scaled_dot_product_flash_attention_for_cpu", &Attention);
+  AddShortcut(table, "_scaled_dot_product_flash_attention_for_cpu_backward", &AttentionBackward);
 }
 
 }  // namespace torch_mydev::host
