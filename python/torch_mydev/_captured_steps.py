@@ -34,8 +34,8 @@ def _before_step(optimizer: Optimizer, *_: Any) -> None:
             elif "step" in state and group.get("lr_decay") != 0 and getattr(state["step"], "is_cpu", True):
                 raise RuntimeError(
                     f"{type(optimizer).__name__}.step(): during graph capture the count of steps must be on the "
-                    "device, or every replay would repeat this step's. Make the optimizer with capturable=True, or "
-                    "with fused=True."
+                    "device, or every replay would repeat this step's. Make the optimizer with capturable=True "
+                    "(Adagrad: fused=True)."
                 )
     _without_state[optimizer] = stateless
 

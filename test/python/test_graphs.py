@@ -212,7 +212,7 @@ def test_a_generator_cannot_be_sent_to_a_fixed_state_during_capture(device):
     assert torch.equal(torch.mydev.get_rng_state(), state)
 
 
-@pytest.mark.parametrize("options", [{"capturable": True}, {"fused": True}], ids=str)
+@pytest.mark.parametrize("options", [{"capturable": True}, {"capturable": True, "fused": True}], ids=str)
 def test_a_replayed_adam_step_counts(device, options):
     reference, batch = nn.Linear(4, 2), torch.randn(5, 4)
     model = copy.deepcopy(reference).to(device)
@@ -383,10 +383,18 @@ def test_custom_ops_that_cannot_be_recorded_are_refused(device):
 
     x = torch.ones(4, device=device)
     download, sample = define("download", lambda x: x.cpu()), define("sample", lambda x: x.multinomial(1))
+    library = torch.library.Library("graph_test", "FRAGMENT")
+
+    def late():
+        library.define("late(Tensor x) -> Tensor")
+        library.impl("late", lambda x: x + 1, "PrivateUse1")
+        return torch.ops.graph_test.late(x)
+
     for work, message in (
         (lambda: download(x), "read a value back"),
         (lambda: sample(x), "fake or meta kernel"),
-        (lambda: define("late", lambda x: x + 1)(x), "defined during graph capture"),
+        (late, "defined during graph capture"),
+        (lambda: export(x), "Put that work in a custom op"),
     ):
         with pytest.raises(RuntimeError, match=message):
             capture(work)

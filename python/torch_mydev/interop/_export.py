@@ -88,4 +88,9 @@ def export(tensor: torch.Tensor) -> ExportedTensor:
         raise BufferError("export(): the tensor is lazily conjugated or negated. Call .resolve_conj().resolve_neg().")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise BufferError("export(): only strided tensors can be shared. Export .values(), or use to_awkward().")
+    if uses_host_memory() and streams.is_current_stream_capturing():
+        raise RuntimeError(
+            "export(): what another library does with the host's memory cannot be recorded during graph capture. Put "
+            "that work in a custom op, defined before the capture."
+        )
     return ExportedTensor(tensor)
