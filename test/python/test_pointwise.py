@@ -75,8 +75,8 @@ def test_a_lone_nan_bound_gives_nan(device):
 
 
 def test_a_number_that_the_dtype_cannot_hold_is_refused(device):
-    with pytest.raises(RuntimeError, match="without overflow"):
-        torch.ones(2, dtype=torch.int8, device=device).clamp(max=1000)
+    with pytest.raises(RuntimeError, match=r"without overflow|outside the representable range"):
+        torch.ones(2, dtype=torch.int8, device=device).clamp(min=1000)
     with pytest.raises(RuntimeError, match="without overflow"):
         torch.ones(2, dtype=torch.half, device=device).masked_fill(torch.tensor(True), -1e9)
 

@@ -3,6 +3,8 @@
 import pytest
 import torch
 import torch_mydev  # noqa: F401 (A spawned worker imports only this module.)
+from torch.jit._script import script  # PyTorch 2.16 has no public names for these.
+from torch.jit._serialization import load, save
 
 FORK = """
 import os, signal, threading, torch, torch_mydev
@@ -99,19 +101,19 @@ class Labelled(torch.nn.Module):
 
 @pytest.mark.host_engine
 def test_torchscript_loads_here_and_on_stock_pytorch(run_python, device, tmp_path):
-    model, x = torch.jit.script(Labelled().to(device)), torch.ones(2)
+    model, x = script(Labelled().to(device)), torch.ones(2)
     expected = model(x.to(device)).tolist()
     model.save(tmp_path / "by_name")
     with open(tmp_path / "by_buffer", "wb") as file:
-        torch.jit.save(model, file)
+        save(model, file)
     for name in ("by_name", "by_buffer"):
-        loaded = torch.jit.load(tmp_path / name)
+        loaded = load(tmp_path / name)
         assert str(loaded.layer.weight.device) == loaded.before == loaded.layer.after == device
     done = run_python(
         f"""
         import torch
         for name in ("by_name", "by_buffer"):
-            model = torch.jit.load("{tmp_path}/" + name, map_location="cpu")
+            model = torch.jit._serialization.load("{tmp_path}/" + name, map_location="cpu")
             torch.testing.assert_close(model(torch.ones(2)).tolist(), {expected}, rtol=1e-5, atol=1e-5)
         """,
         TORCH_DEVICE_BACKEND_AUTOLOAD=0,

@@ -72,7 +72,8 @@ int64_t Choose(const Tensor& query, const Tensor& key, const Tensor& value, cons
   if (NeedsPlainAttention(query, key, value, mask)) return static_cast<int64_t>(at::SDPBackend::math);
   const char* reason = ReasonForMath(query, key, value, mask.value_or(Tensor()), causal, grouped);
   TORCH_CHECK(reason == nullptr || at::globalContext().userEnabledMathSDP(),
-              "scaled_dot_product_attention(): No available kernel: ", reason, ". Allow SDPBackend.MATH.");
+              "No viable backend for scaled_dot_product_attention was found. No available kernel: ", reason,
+              ". Allow SDPBackend.MATH.");
   return static_cast<int64_t>(reason == nullptr ? at::SDPBackend::overrideable : at::SDPBackend::math);
 }
 
