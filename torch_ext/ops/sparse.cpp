@@ -85,6 +85,8 @@ at::Tensor& Add(const at::Tensor& self, const at::Tensor& other, const at::Scala
   const at::ScalarType type = at::promoteTypes(self.scalar_type(), other.scalar_type());
   RequireKernel(other.is_sparse() && self.layout() == out.layout() && self.sizes() == other.sizes() &&
                 at::canCast(type, out.scalar_type()));
+  // ATen adds to a dense tensor faster.
+  RequireKernel(self.is_sparse() || !mydev::GetEngine().traits().host_memory);
   at::Tensor values = other._values().to(type);
   if (!alpha.equal(1)) values = values.mul(alpha).to(type);
   if (!self.is_sparse()) {
@@ -141,11 +143,10 @@ MYDEV_COMMON_OPS(table) {
                       "_to_sparse_bsc"});
 
   LayoutTable coo(c10::DispatchKey::Sparse);
+  coo.Add("add.out", &Add);
   if (mydev::GetEngine().traits().host_memory) {
-    coo.AddCpuRoad("add.out");
     coo.AddCpuRoad("mul.out");
   } else {
-    coo.Add("add.out", &Add);
     coo.Add("mul.out", &MultiplySparse);
     coo.Add("_coalesce", &Coalesce);
     coo.Add("sparse_mask", &SparseMask);
