@@ -10,6 +10,9 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch_mydev.interop import export
 
+# If it were collected, torch.ops would keep its dead ops, on which export fails.
+LIBRARY = torch.library.Library("graph_test", "FRAGMENT")
+
 
 def capture(work, **options):
     graph = torch.mydev.Graph()
@@ -383,11 +386,10 @@ def test_custom_ops_that_cannot_be_recorded_are_refused(device):
 
     x = torch.ones(4, device=device)
     download, sample = define("download", lambda x: x.cpu()), define("sample", lambda x: x.multinomial(1))
-    library = torch.library.Library("graph_test", "FRAGMENT")
 
     def late():
-        library.define("late(Tensor x) -> Tensor")
-        library.impl("late", lambda x: x + 1, "PrivateUse1")
+        LIBRARY.define("late(Tensor x) -> Tensor")
+        LIBRARY.impl("late", lambda x: x + 1, "PrivateUse1")
         return torch.ops.graph_test.late(x)
 
     for work, message in (
