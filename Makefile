@@ -36,7 +36,7 @@ test: build
 	MYDEV_ENGINE=host $(PARALLEL)
 	MYDEV_ENGINE=sim $(PARALLEL)
 	MYDEV_ENGINE=sim $(PYTEST) test/ptxas
-	MYDEV_ENGINE=sim MYDEV_SIM_STRICT=1 $(PARALLEL) test/python/test_*_counts.py test/python/test_*_kernels.py \
+	MYDEV_ENGINE=sim MYDEV_SIM_STRICT=1 $(PARALLEL) test/python/*/test_*_counts.py test/python/*/test_*_kernels.py \
 	  test/python/runtime/test_device_errors.py test/python/ops/test_cuda_against_float64.py
 	MYDEV_ENGINE=host $(CONFORM) --share 0.1
 	MYDEV_ENGINE=sim $(CONFORM) --share 0.1
@@ -47,7 +47,7 @@ conformance: build upstream
 	MYDEV_ENGINE=host $(CONFORM) --compiled
 	MYDEV_ENGINE=sim $(CONFORM) --compiled
 	MYDEV_ENGINE=host $(PYTEST) test/conformance/test_captured.py
-	MYDEV_ENGINE=sim PYTHONPATH=test:test/python $(BIN)/python -m conformance.operators_page > docs/operators.md
+	MYDEV_ENGINE=sim PYTHONPATH=test:test/python/support $(BIN)/python -m conformance.operators_page > docs/operators.md
 	MYDEV_ENGINE=host $(PARALLEL) -m slow
 	MYDEV_ENGINE=sim MYDEV_SIM_STRICT=1 $(PARALLEL) -m slow
 

@@ -1,11 +1,19 @@
-# Writes OUTPUT, a C++ file that holds the text of each file under ROOT/csrc/cuda/kernels.
-file(GLOB_RECURSE paths RELATIVE ${ROOT} ${ROOT}/csrc/cuda/kernels/*.cuh ${ROOT}/csrc/cuda/kernels/*.h)
+# Writes OUTPUT, a C++ file that holds the text of FILES, each under its path from ROOT.
+list(REMOVE_DUPLICATES FILES)
 set(entries "")
-foreach(path IN LISTS paths)
-  file(READ ${ROOT}/${path} text)
+set(names "")
+foreach(path IN LISTS FILES)
+  cmake_path(GET path FILENAME name)
+  list(FIND names ${name} earlier)
+  if(earlier GREATER -1)
+    message(FATAL_ERROR "Two device files are called ${name}. Launchers find them by name, so rename one.")
+  endif()
+  list(APPEND names ${name})
+  file(READ ${path} text)
+  cmake_path(RELATIVE_PATH path BASE_DIRECTORY ${ROOT})
   string(APPEND entries "{\"${path}\"sv, R\"embedded(${text})embedded\"sv},\n")
 endforeach()
-file(WRITE ${OUTPUT} "#include \"csrc/cuda/embedded_kernels.h\"
+file(WRITE ${OUTPUT} "#include \"csrc/cuda/jit/embedded_kernels.h\"
 using namespace std::string_view_literals;
 absl::Span<const mydev::cuda::EmbeddedFile> mydev::cuda::EmbeddedKernelFiles() {
 static constexpr EmbeddedFile kFiles[] = {

@@ -6,7 +6,7 @@
 function(mydev_units target name count)
   cmake_parse_arguments(PARSE_ARGV 3 arg "" "EXCEPT" "OPTIONS")
   list(TRANSFORM arg_UNPARSED_ARGUMENTS PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
-  file(GLOB files RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS ${arg_UNPARSED_ARGUMENTS})
+  file(GLOB_RECURSE files RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS ${arg_UNPARSED_ARGUMENTS})
   if(arg_EXCEPT)
     list(FILTER files EXCLUDE REGEX ${arg_EXCEPT})
   endif()

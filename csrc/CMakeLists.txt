@@ -8,7 +8,7 @@ endfunction()
 mydev_layer(mydev_core 1 core/*.cc absl::status absl::statusor absl::strings absl::str_format absl::cord
             absl::inlined_vector absl::span)
 mydev_layer(mydev_runtime 1 runtime/*.cc mydev_core absl::flat_hash_map absl::flat_hash_set Threads::Threads)
-mydev_layer(mydev_host 1 host/*.cc mydev_runtime)
+mydev_layer(mydev_host 1 "host/host_engine.cc;host/machine.cc" mydev_runtime)
 mydev_units(mydev_host host_kernels 1 host/kernels/*.cc EXCEPT /avx)
 target_sources(mydev_host PRIVATE host/kernels/avx2.cc host/kernels/avx512.cc)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -18,16 +18,19 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     host/kernels/avx512.cc PROPERTIES COMPILE_OPTIONS
     "-mavx512f;-mavx512dq;-mavx512vl;-mavx512bw;-mfma;-Wno-uninitialized;$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>")
 endif()
-mydev_layer(mydev_cuda 1 cuda/*.cc mydev_runtime mydev_cuda_headers ${CMAKE_DL_LIBS})
-mydev_layer(mydev_cuda_ops 2 cuda/ops/*.cc mydev_cuda)
-mydev_layer(mydev_startup 1 startup.cc mydev_cuda mydev_host)
+mydev_layer(mydev_cuda 1 "cuda/driver/*.cc;cuda/jit/*.cc;cuda/libraries/*.cc" mydev_runtime mydev_cuda_headers
+            ${CMAKE_DL_LIBS})
+mydev_layer(mydev_cuda_ops 2 "cuda/*.cc;EXCEPT;/(driver|jit|libraries)/" mydev_cuda)
+add_library(mydev_startup STATIC startup.cc)
+target_link_libraries(mydev_startup PUBLIC mydev_cuda mydev_host)
 
-file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS cuda/kernels/*.cuh cuda/kernels/*.h)
+file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS cuda/*.cuh cuda/*_params.h cuda/kernels/*.h)
 set(embed_script ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake)
 add_custom_command(
   OUTPUT embedded_kernels.cc
-  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=embedded_kernels.cc -P ${embed_script}
-  DEPENDS ${kernel_files} ${embed_script})
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DFILES=${kernel_files}" -DOUTPUT=embedded_kernels.cc -P
+          ${embed_script}
+  DEPENDS ${kernel_files} ${embed_script} VERBATIM)
 target_sources(mydev_cuda PRIVATE embedded_kernels.cc)
 
 add_subdirectory(sim)

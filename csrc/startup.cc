@@ -4,8 +4,8 @@
 #include <mutex>
 #include <utility>
 
-#include "csrc/cuda/cuda_engine.h"
-#include "csrc/cuda/shared_library.h"
+#include "csrc/cuda/driver/cuda_engine.h"
+#include "csrc/cuda/driver/shared_library.h"
 #include "csrc/host/host_engine.h"
 #include "csrc/runtime/fork.h"
 #include "csrc/runtime/runtime.h"

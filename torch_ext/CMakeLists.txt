@@ -1,8 +1,8 @@
-add_library(torch_mydev SHARED host/processor.cpp)
+add_library(torch_mydev SHARED host/processor.cpp startup.cpp)
 mydev_units(torch_mydev device 1 bridge/*.cpp device/*.cpp)
 mydev_units(torch_mydev host 1 host/*.cpp EXCEPT /processor)
 # Registration files are glue between two optimised libraries; -O1 halves their build time.
-mydev_units(torch_mydev ops 6 ops/*.cpp OPTIONS -O1)
+mydev_units(torch_mydev ops 6 dispatch/*.cpp common/*.cpp cuda/*.cpp OPTIONS -O1)
 mydev_units(torch_mydev distributed 1 distributed/*.cpp OPTIONS -O1)
 # Whole archives: C++ programs and the bindings reach the backend through this library.
 set(layers mydev_startup mydev_cuda_ops mydev_cuda mydev_host mydev_runtime mydev_core)

@@ -5,7 +5,7 @@
 
 namespace mydev {
 
-// Enumerator, PyTorch's name, the type in kernels (kernels/types.cuh), bytes, the type that arithmetic is done in.
+// Enumerator, PyTorch's name, the type in kernels (types.cuh), bytes, the type that arithmetic is done in.
 #define MYDEV_FOR_EACH_DTYPE(X)                                        \
   X(kBool, "bool", "bool", 1, kBool)                                   \
   X(kUInt8, "uint8", "uint8_t", 1, kUInt8)                             \

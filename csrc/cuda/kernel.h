@@ -67,7 +67,7 @@ class Kernel {
 // `name` is a C++ expression, so it may have namespaces and template arguments.
 absl::StatusOr<Kernel> KernelFromSource(std::string_view source, std::string_view name);
 
-// The kernel `instantiation`, such as "softmax<Half,4>", of a file in csrc/cuda/kernels. Names in it are looked up in
+// The kernel `instantiation`, such as "softmax<Half,4>", of the device file of that name. Names in it are looked up in
 // namespace mydev::device.
 absl::StatusOr<Kernel> KernelFromFile(std::string_view file, std::string_view instantiation);
 

@@ -53,7 +53,7 @@ errors. The kernels have [their own tests against float64](performance.md#accura
 
 ## Known failures
 
-They are strict xfails in `test/python/known_failures.py`.
+They are strict xfails in `test/python/support/known_failures.py`.
 
 | Tests | Engines | Reason |
 |---|---|---|

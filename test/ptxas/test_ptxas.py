@@ -9,7 +9,7 @@ import pytest
 from torch_mydev import kernels
 from used_kernels import recorded_kernels
 
-KERNEL_FOLDER = Path(__file__).parents[2] / "csrc/cuda/kernels"
+KERNEL_FOLDER = Path(__file__).parents[2] / "csrc/cuda"
 DECLARATION = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\((?:[^()]|\([^()]*\))*\)\s*)?(\w+)\s*\(")
 MUST_NOT_SPILL = {"gemm", "gemv"}
 # BFloat16 takes the same registers as Half, so one variant of it is enough.
@@ -62,6 +62,6 @@ def test_ptxas_accepts_every_kernel_and_no_product_spills(used, architecture):
 
 @pytest.mark.parametrize(("architecture", "most_bytes"), [(75, 32), (80, 0), (89, 0), (90, 0), (100, 16), (120, 0)])
 def test_the_attention_kernel_with_the_most_registers_hardly_spills(architecture, most_bytes):
-    prelude = '#include "csrc/cuda/kernels/attention_backward.cuh"\n'
+    prelude = '#include "csrc/cuda/attention/attention_backward.cuh"\n'
     log = kernels.compiler_log(prelude, "attention_backward<Half,128,kKeys>", architecture)
     assert int(re.search(r"(\d+) bytes spill stores", log)[1]) <= most_bytes

@@ -11,14 +11,14 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "csrc/cuda/device_errors.h"
+#include "csrc/cuda/driver/device_errors.h"
 #include "csrc/cuda/kernel.h"
 #include "csrc/runtime/runtime.h"
 #include "torch_ext/bindings/bindings.h"
 #include "torch_ext/bridge/errors.h"
 #include "torch_ext/bridge/tensors.h"
 #include "torch_ext/device/streams.h"
-#include "torch_ext/ops/operands.h"
+#include "torch_ext/dispatch/operands.h"
 
 namespace torch_mydev {
 namespace {

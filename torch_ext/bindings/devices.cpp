@@ -1,7 +1,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 
-#include "csrc/cuda/loader.h"
+#include "csrc/cuda/driver/loader.h"
 #include "csrc/runtime/allocators.h"
 #include "csrc/runtime/device_mapper.h"
 #include "csrc/runtime/device_name.h"
@@ -13,7 +13,7 @@
 #include "torch_ext/device/registration.h"
 #include "torch_ext/device/startup.h"
 #include "torch_ext/device/streams.h"
-#include "torch_ext/ops/cpu_road.h"
+#include "torch_ext/dispatch/fallback.h"
 
 namespace torch_mydev {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "csrc/cuda/foreign_memory.h"
+#include "csrc/cuda/driver/foreign_memory.h"
 #include "csrc/runtime/allocators.h"
 #include "csrc/runtime/runtime.h"
 #include "torch_ext/bindings/bindings.h"

@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "csrc/cuda/compiler.h"
+#include "csrc/cuda/jit/compiler.h"
+#include "csrc/cuda/jit/kernel_cache.h"
+#include "csrc/cuda/jit/kernel_parameters.h"
 #include "csrc/cuda/kernel.h"
-#include "csrc/cuda/kernel_cache.h"
-#include "csrc/cuda/kernel_parameters.h"
 #include "csrc/runtime/runtime.h"
 #include "torch_ext/bindings/bindings.h"
 #include "torch_ext/bridge/errors.h"

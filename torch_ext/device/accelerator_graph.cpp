@@ -1,5 +1,5 @@
 // torch.accelerator.Graph.
-#include "torch_ext/compat.h"
+#include "torch_ext/aten/compat.h"
 
 #ifdef MYDEV_HAS_ACCELERATOR_GRAPH
 #include <ATen/core/GraphImplInterface.h>

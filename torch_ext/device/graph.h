@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "csrc/core/buffer.h"
-#include "csrc/cuda/graph.h"
+#include "csrc/cuda/driver/graph.h"
 #include "csrc/cuda/kernels/philox_params.h"
 #include "torch_ext/device/philox_generator.h"
 

@@ -1,7 +1,7 @@
 #include <ATen/core/CachingHostAllocator.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 
-#include "csrc/cuda/foreign_memory.h"
+#include "csrc/cuda/driver/foreign_memory.h"
 #include "csrc/runtime/allocators.h"
 #include "csrc/runtime/device_mapper.h"
 #include "csrc/startup.h"

@@ -8,8 +8,8 @@
 #include "csrc/runtime/runtime.h"
 #include "torch_ext/bridge/errors.h"
 #include "torch_ext/device/streams.h"
+#include "torch_ext/dispatch/alias.h"
 #include "torch_ext/distributed/transports.h"
-#include "torch_ext/host/alias.h"
 
 namespace torch_mydev::distributed {
 namespace {

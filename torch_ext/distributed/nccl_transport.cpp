@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "csrc/cuda/nccl_communicator.h"
+#include "csrc/cuda/libraries/nccl_communicator.h"
 #include "csrc/runtime/capture.h"
 #include "csrc/runtime/synchronize.h"
 #include "torch_ext/bridge/devices.h"

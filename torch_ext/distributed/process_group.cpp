@@ -3,7 +3,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
-#include "csrc/cuda/nccl_library.h"
+#include "csrc/cuda/libraries/nccl_library.h"
 #include "csrc/runtime/runtime.h"
 #include "csrc/startup.h"
 #include "torch_ext/bridge/errors.h"

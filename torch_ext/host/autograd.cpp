@@ -1,6 +1,6 @@
 #include <c10/core/AutogradState.h>
 
-#include "torch_ext/ops/op_table.h"
+#include "torch_ext/dispatch/op_table.h"
 
 namespace torch_mydev::host {
 

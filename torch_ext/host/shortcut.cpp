@@ -2,7 +2,7 @@
 
 #include "csrc/runtime/device_mapper.h"
 #include "torch_ext/device/graph.h"
-#include "torch_ext/ops/cpu_road.h"
+#include "torch_ext/dispatch/fallback.h"
 
 namespace torch_mydev::host::internal {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <utility>
 
+#include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/host/processor.h"
-#include "torch_ext/ops/op_table.h"
 
 namespace torch_mydev::host {
 namespace internal {

@@ -1,8 +1,8 @@
 // Libraries assume that any device but the CPU has CUDA's dtypes. Where ATen's CPU kernel lacks one, the host engine
 // computes in a wider dtype and converts the results back.
-#include "torch_ext/ops/cpu_road.h"
-#include "torch_ext/ops/op_table.h"
-#include "torch_ext/ops/operands.h"
+#include "torch_ext/dispatch/fallback.h"
+#include "torch_ext/dispatch/op_table.h"
+#include "torch_ext/dispatch/operands.h"
 
 namespace torch_mydev::host {
 namespace {

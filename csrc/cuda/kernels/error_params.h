@@ -1,6 +1,6 @@
 #pragma once
 
-#include "csrc/cuda/kernels/portable.h"
+#include "csrc/cuda/kernels/host_device.h"
 
 namespace mydev::device {
 

@@ -1,4 +1,4 @@
-// Recoverable errors: see csrc/cuda/device_errors.h.
+// Recoverable errors: see csrc/cuda/driver/device_errors.h.
 #pragma once
 
 #include "csrc/cuda/kernels/error_params.h"

@@ -1,8 +1,8 @@
-// Strided layouts as kernels see them: merged dimensions, the innermost first. csrc/cuda/ops/layout.h makes them.
+// Strided layouts as kernels see them: merged dimensions, the innermost first. csrc/cuda/pointwise/layout.h makes them.
 // `Index` is int32_t, or int64_t when a position or an offset needs it.
 #pragma once
 
-#include "csrc/cuda/kernels/portable.h"
+#include "csrc/cuda/kernels/host_device.h"
 
 namespace mydev::device {
 

@@ -1,7 +1,7 @@
 // Element types, their traits, and conversions between any two of them.
 #pragma once
 
-#include "csrc/cuda/kernels/portable.h"
+#include "csrc/cuda/kernels/host_device.h"
 
 namespace mydev::device {
 

@@ -1,4 +1,4 @@
-#include "csrc/cuda/disk_cache.h"
+#include "csrc/cuda/jit/disk_cache.h"
 
 #include <gmock/gmock.h>
 #include <sys/resource.h>

@@ -3,12 +3,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "csrc/cuda/compiler.h"
-#include "csrc/cuda/device_errors.h"
-#include "csrc/cuda/driver.h"
-#include "csrc/cuda/graph.h"
-#include "csrc/cuda/kernel_cache.h"
-#include "csrc/cuda/kernel_state.h"
+#include "csrc/cuda/driver/device_errors.h"
+#include "csrc/cuda/driver/driver.h"
+#include "csrc/cuda/driver/graph.h"
+#include "csrc/cuda/jit/compiler.h"
+#include "csrc/cuda/jit/kernel_cache.h"
+#include "csrc/cuda/jit/kernel_state.h"
 #include "csrc/runtime/memory.h"
 #include "csrc/runtime/runtime.h"
 #include "csrc/runtime/synchronize.h"
@@ -164,7 +164,7 @@ TEST_F(Kernels, AForkedChildIsToldToSpawn) {
 }
 
 TEST_F(Kernels, AMissingFileIsNamed) {
-  EXPECT_THAT(MessageOf(KernelFromFile("absent.cuh", "kernel").status()), HasSubstr("kernels/absent.cuh"));
+  EXPECT_THAT(MessageOf(KernelFromFile("absent.cuh", "kernel").status()), HasSubstr("no kernel file absent.cuh"));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "csrc/cuda/source_text.h"
+#include "csrc/cuda/jit/source_text.h"
 
 #include <gmock/gmock.h>
 

@@ -1,0 +1,78 @@
+#include "csrc/cuda/driver/toolkit.h"
+
+#include <algorithm>
+
+#include "csrc/core/settings.h"
+
+namespace mydev::cuda {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Where pip may have put NVIDIA's wheels: beside our package or PyTorch's, or under conda's library folder.
+std::vector<fs::path> PackageFolders(const fs::path& torch_libraries) {
+  std::vector<fs::path> folders;
+  for (const fs::path& libraries : {OwnFolder(), torch_libraries}) {
+    if (!libraries.empty()) folders.push_back(libraries.parent_path().parent_path());
+  }
+  std::error_code error;
+  for (fs::directory_iterator entry(torch_libraries, error), end; !error && entry != end; entry.increment(error)) {
+    if (entry->path().filename().string().starts_with("python3")) folders.push_back(entry->path() / "site-packages");
+  }
+  return folders;
+}
+
+// An empty path stands for the system loader's own search.
+std::vector<fs::path> UsualFolders(const char* wheel_folder) {
+  if (wheel_folder == nullptr) return {OwnFolder(), ""};
+  std::vector<fs::path> folders;
+  const fs::path torch_libraries = FolderOfLoadedLibrary("libc10.so");
+  for (const fs::path& packages : PackageFolders(torch_libraries)) {
+    const fs::path wheels = packages / "nvidia";
+    folders.push_back(wheels / "cu13/lib");
+    folders.push_back(wheels / wheel_folder / "lib");
+  }
+  // LibTorch's archive and conda keep everything in one folder.
+  if (!torch_libraries.empty()) folders.push_back(torch_libraries);
+  if (const fs::path home = ReadPath("CUDA_HOME"); !home.empty()) {
+    folders.push_back(home / "lib64");
+    folders.push_back(home / "lib");
+  }
+  folders.emplace_back();
+  folders.emplace_back("/usr/local/cuda/lib64");
+  return folders;
+}
+
+std::vector<fs::path> Candidates(const ToolkitLibrary& wanted, const fs::path& chosen) {
+  std::error_code ignored;
+  if (!chosen.empty() && !fs::is_directory(chosen, ignored)) return {chosen};
+  std::vector<fs::path> files;
+  for (const fs::path& folder : chosen.empty() ? UsualFolders(wanted.wheel_folder) : std::vector{chosen}) {
+    for (const std::string& name : wanted.file_names) {
+      if (std::ranges::find(files, folder / name) == files.end()) files.push_back(folder / name);
+    }
+  }
+  return files;
+}
+
+}  // namespace
+
+absl::Status OpenToolkitLibrary(const ToolkitLibrary& wanted,
+                                absl::FunctionRef<absl::Status(const SharedLibrary&)> accept) {
+  const std::string chosen = ReadPath(wanted.variable);
+  std::string rejections;
+  for (const fs::path& file : Candidates(wanted, chosen)) {
+    const absl::StatusOr<SharedLibrary> library = SharedLibrary::Open(file);
+    const absl::Status status = library.ok() ? accept(*library) : library.status();
+    if (status.ok()) return status;
+    std::error_code ignored;
+    if (library.ok() || fs::exists(file, ignored)) rejections += Cat(" ", status.message(), ".");
+  }
+  return MYDEV_ERROR(kNotFound, "No usable ", wanted.title, " was found ",
+                     chosen.empty() ? "in the nvidia wheels, CUDA_HOME, the library path or /usr/local/cuda"
+                                    : Cat("at ", wanted.variable, ", '", chosen, "'"),
+                     ".", rejections, " Run `pip install ", wanted.package, "`, or set ", wanted.variable,
+                     " to the library or its folder.");
+}
+
+}  // namespace mydev::cuda

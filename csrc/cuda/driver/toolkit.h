@@ -1,0 +1,25 @@
+// Finds NVIDIA's libraries, and the simulator's stand-ins for them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "csrc/cuda/driver/shared_library.h"
+
+namespace mydev::cuda {
+
+struct ToolkitLibrary {
+  const char* title;
+  const char* variable;      // The setting that names the library or its folder.
+  const char* wheel_folder;  // Under `nvidia`, in the CUDA 12 wheel. Null for a stand-in, which lies beside us.
+  std::string package;       // What pip should install.
+  std::vector<std::string> file_names;
+};
+
+// Offers each copy to `accept`, best first, until it takes one. Otherwise fails with kNotFound, saying what was wrong
+// with each and what to do.
+absl::Status OpenToolkitLibrary(const ToolkitLibrary& wanted,
+                                absl::FunctionRef<absl::Status(const SharedLibrary&)> accept);
+
+}  // namespace mydev::cuda

@@ -1,0 +1,116 @@
+#include "csrc/cuda/jit/kernel_cache.h"
+
+#include <algorithm>
+#include <list>
+#include <mutex>
+
+#include "absl/container/flat_hash_map.h"
+#include "csrc/cuda/jit/embedded_kernels.h"
+#include "csrc/cuda/jit/kernel_state.h"
+#include "csrc/cuda/jit/source_text.h"
+#include "csrc/runtime/fork.h"
+
+namespace mydev::cuda {
+namespace {
+
+class KernelCache {
+ public:
+  // `origin` is a file's name or a source text. Nothing is compiled here, so the lock is held only briefly.
+  template <class MakeProgram>
+  absl::StatusOr<Kernel> Get(std::string_view origin, std::string_view name, const MakeProgram& make_program) {
+    const std::lock_guard lock(mutex_);
+    if (const auto known = index_.find(KeyOf(origin, name)); known != index_.end()) {
+      entries_.splice(entries_.begin(), entries_, known->second);
+      return known->second->kernel;
+    }
+    MYDEV_ASSIGN_OR_RETURN(Program program, absl::StatusOr<Program>(make_program(origin, name)));
+    if (entries_.size() == kMaxCachedKernels) {
+      index_.erase(KeyOf(entries_.back().origin, entries_.back().name));
+      entries_.pop_back();
+    }
+    entries_.push_front(
+        {std::string(origin), std::string(name), Kernel(std::make_shared<Kernel::State>(std::move(program)))});
+    const Entry& entry = entries_.front();
+    index_[KeyOf(entry.origin, entry.name)] = entries_.begin();
+    return entry.kernel;
+  }
+
+  template <class Visit>
+  void ForEach(const Visit& visit) {
+    const std::lock_guard lock(mutex_);
+    for (const Entry& entry : entries_) visit(entry.origin, entry.name);
+  }
+
+ private:
+  struct Entry {
+    std::string origin;
+    std::string name;
+    Kernel kernel;
+  };
+  using Key = std::pair<absl::string_view, absl::string_view>;
+
+  static Key KeyOf(std::string_view origin, std::string_view name) {
+    return {mydev::internal::Piece(origin), mydev::internal::Piece(name)};
+  }
+
+  ForkSafeMutex mutex_;
+  std::list<Entry> entries_;  // Most recently used first.
+  absl::flat_hash_map<Key, std::list<Entry>::iterator> index_;
+};
+
+struct Caches {
+  KernelCache sources;
+  KernelCache files;
+  KernelCache preludes;
+};
+
+Caches& GetCaches() {
+  static auto* caches = new Caches;
+  return *caches;
+}
+
+absl::StatusOr<Program> ProgramFromFile(std::string_view file, std::string_view instantiation) {
+  MYDEV_ASSIGN_OR_RETURN(const std::string prelude, IncludeLines({file}));
+  return ProgramFromPrelude(prelude, instantiation);
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> IncludeLines(std::initializer_list<std::string_view> files) {
+  std::string lines;
+  for (const std::string_view name : files) {
+    const std::string ending = Cat("/", name);
+    const absl::Span<const EmbeddedFile> all = EmbeddedKernelFiles();
+    const auto* file = std::ranges::find_if(all, [&](const EmbeddedFile& f) { return f.path.ends_with(ending); });
+    MYDEV_REQUIRE(file != all.end(), kInternal, "There is no kernel file ", name, " under csrc/cuda");
+    lines += Cat("#include \"", file->path, "\"\n");
+  }
+  return lines;
+}
+
+absl::StatusOr<Kernel> KernelFromSource(std::string_view source, std::string_view name) {
+  // A file on the disk may have been edited since the last time.
+  if (IncludesOtherFiles(NormalizeSource(source), EmbeddedKernelFiles())) {
+    return Kernel(std::make_shared<Kernel::State>(ProgramFromSource(source, name)));
+  }
+  return GetCaches().sources.Get(source, name, ProgramFromSource);
+}
+
+absl::StatusOr<Kernel> KernelFromFile(std::string_view file, std::string_view instantiation) {
+  return GetCaches().files.Get(file, instantiation, ProgramFromFile);
+}
+
+absl::StatusOr<Kernel> KernelFromPrelude(std::string_view prelude, std::string_view instantiation) {
+  return GetCaches().preludes.Get(prelude, instantiation, ProgramFromPrelude);
+}
+
+std::vector<BuiltInKernel> UsedKernels() {
+  std::vector<BuiltInKernel> kernels;
+  GetCaches().files.ForEach(
+      [&](const std::string& file, const std::string& name) { kernels.push_back({*IncludeLines({file}), name}); });
+  GetCaches().preludes.ForEach(
+      [&](const std::string& prelude, const std::string& name) { kernels.push_back({prelude, name}); });
+  return kernels;
+}
+
+}  // namespace mydev::cuda

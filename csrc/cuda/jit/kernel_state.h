@@ -1,0 +1,47 @@
+// One kernel's code, for each architecture and device that it has run on.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "csrc/cuda/driver/driver.h"
+#include "csrc/cuda/jit/compiler.h"
+#include "csrc/cuda/kernel.h"
+
+namespace mydev::cuda {
+
+struct LoadedKernel {
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+  const Binary* binary = nullptr;
+  int max_threads = 0;
+  int registers = 0;  // Of each thread.
+  int max_dynamic_shared_bytes = 0;
+};
+
+class Kernel::State {
+ public:
+  explicit State(Program program) : program_(std::move(program)) {}
+  // Makes no driver call: its modules are unloaded during a later load.
+  ~State();
+
+  const std::string& name() const { return program_.name; }
+
+  absl::StatusOr<const Binary*> CompileFor(int device);
+
+  // Ready to be launched on `stream`.
+  absl::StatusOr<const LoadedKernel*> LoadFor(Stream stream);
+
+ private:
+  absl::StatusOr<const LoadedKernel*> Load(int device);
+
+  const Program program_;
+  std::mutex mutex_;
+  std::map<int, Binary> binaries_;  // By architecture.
+  std::array<std::atomic<const LoadedKernel*>, kMaxDevices> loaded_{};
+  std::atomic<bool> captured_ = false;  // A graph may replay it at any time, so it is never unloaded.
+};
+
+}  // namespace mydev::cuda

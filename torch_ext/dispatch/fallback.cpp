@@ -1,0 +1,155 @@
+#include "torch_ext/dispatch/fallback.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "torch_ext/bridge/devices.h"
+#include "torch_ext/bridge/errors.h"
+#include "torch_ext/bridge/tensors.h"
+#include "torch_ext/bridge/transfer.h"
+#include "torch_ext/device/boxed.h"
+#include "torch_ext/device/generator.h"
+#include "torch_ext/device/graph.h"
+#include "torch_ext/device/host_capture.h"
+#include "torch_ext/dispatch/alias.h"
+#include "torch_ext/dispatch/fallback_log.h"
+
+namespace torch_mydev {
+namespace {
+
+constexpr c10::DispatchKeySet kLayoutKeys{c10::DispatchKey::Sparse, c10::DispatchKey::SparseCsr,
+                                          c10::DispatchKey::NestedTensor, c10::DispatchKey::Quantized};
+
+// The written operands of one call, each beside the CPU tensor that stands in for it.
+struct Written {
+  c10::SmallVector<at::Tensor, 2> originals;
+  c10::SmallVector<at::Tensor, 2> stand_ins;
+};
+
+template <class Crossing>
+void Cross(Crossing& crossing, const OpFacts& facts, torch::jit::Stack& stack) {
+  const c10::FunctionSchema& schema = facts.op.schema();
+  const size_t first = stack.size() - schema.arguments().size();
+  Written written;
+  host::Twins<at::Tensor> twins;
+  c10::SmallVector<c10::TensorImpl*, 8> wanting_gradients;
+  c10::DispatchKeySet keys(c10::DispatchKey::CPU);
+  // From the last, so that out= arguments are known by the time the same tensor turns up as an input.
+  for (size_t i = stack.size() - first; i-- > 0;) {
+    c10::IValue& value = stack[first + i];
+    if (value.isDevice() && value.toDevice().is_privateuseone()) {
+      value = c10::Device(c10::kCPU);
+    } else if ((value.isNone() || value.isGenerator()) && IsGenerator(schema.arguments()[i])) {
+      value = DeriveCpuGenerator(value.toOptional<at::Generator>());
+    }
+    ConvertTensors(value, [&](at::Tensor tensor) {
+      if (!bridge::IsMydevTensor(tensor)) return tensor;
+      // An operand that is also written must stay one tensor: in-place ops allow that, but not other overlaps.
+      if (const at::Tensor* stand_in = twins.Find(tensor.unsafeGetTensorImpl())) return *stand_in;
+      at::Tensor stand_in = crossing.ToCpu(tensor);
+      keys = keys | (stand_in.key_set() & kLayoutKeys);
+      if (tensor.requires_grad()) wanting_gradients.push_back(stand_in.unsafeGetTensorImpl());
+      if (facts.writes(i)) {
+        twins.Add(tensor, stand_in);
+        written.originals.push_back(std::move(tensor));
+        written.stand_ins.push_back(stand_in);
+      }
+      return stand_in;
+    });
+  }
+
+  // Some sparse kernels save what their backward needs only if an operand asks for gradients.
+  if (keys.has_any(kLayoutKeys)) {
+    for (c10::TensorImpl* stand_in : wanting_gradients) stand_in->set_requires_grad(true);
+  }
+  facts.op.redispatchBoxed(keys, &stack);
+
+  crossing.WriteBack(written);
+  for (size_t i = first; i < stack.size(); ++i) {
+    ConvertTensors(stack[i], [&](at::Tensor result) {
+      if (const at::Tensor* original = twins.Find(result.unsafeGetTensorImpl())) return *original;
+      return crossing.FromCpu(std::move(result));
+    });
+  }
+}
+
+// Sparse, nested and quantized tensors are made of several, which an op may replace, so they cross as copies.
+struct ByAlias {
+  host::AliasScope scope;
+
+  at::Tensor ToCpu(const at::Tensor& tensor) { return IsDense(tensor) ? scope.Alias(tensor) : tensor.cpu(); }
+  at::Tensor FromCpu(at::Tensor result) { return scope.Adopt(std::move(result)); }
+  void WriteBack(const Written& written) {
+    for (size_t i = 0; i < written.originals.size(); ++i) {
+      if (IsDense(written.originals[i])) {
+        scope.WriteBack(written.originals[i], written.stand_ins[i]);
+      } else {
+        Check(bridge::UpdateTensors(written.originals, written.stand_ins, {i}));
+      }
+    }
+  }
+};
+
+// The values of a dense copy, with a gap of one element wherever the original has a gap or an overlap.
+at::Tensor WithGapsOf(const at::Tensor& original, const at::Tensor& copy) {
+  at::DimVector order(copy.dim());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int64_t dim) { return copy.stride(dim); });
+  at::DimVector strides(copy.dim(), 1);
+  for (int64_t end = 1, original_end = 1; const int64_t dim : order) {
+    if (copy.size(dim) == 1) continue;
+    strides[dim] = end + (original.stride(dim) == original_end ? 0 : 1);
+    end = strides[dim] * copy.size(dim);
+    original_end = original.stride(dim) * copy.size(dim);
+  }
+  return copy.new_empty_strided(copy.sizes(), strides).copy_(copy);
+}
+
+struct ByCopy {
+  int device;
+
+  // A kernel may choose its way by the strides, and its backward formula by the original's: the two must agree.
+  static at::Tensor ToCpu(const at::Tensor& tensor) {
+    return IsDense(tensor) && !tensor.is_non_overlapping_and_dense() ? WithGapsOf(tensor, tensor.cpu()) : tensor.cpu();
+  }
+  at::Tensor FromCpu(at::Tensor result) const {
+    return result.defined() ? result.to(bridge::ToAtenDevice(device)) : std::move(result);
+  }
+  static void WriteBack(const Written& written) {
+    std::vector<size_t> all(written.originals.size());
+    std::iota(all.begin(), all.end(), 0);
+    Check(bridge::UpdateTensors(written.originals, written.stand_ins, all));
+  }
+};
+
+}  // namespace
+
+void RunOnCpu(const OpFacts& facts, int device, std::string_view reason, torch::jit::Stack& stack) {
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  if (mydev::GetEngine().traits().host_memory) {
+    if (HostGraph* graph = Graph::CapturingOnHost(device)) return RecordOp(*graph, facts.op, stack);
+    ByAlias crossing{host::AliasScope(device)};
+    Cross(crossing, facts, stack);
+    return;
+  }
+  CheckFallbackAllowed(facts, reason);
+  ByCopy crossing{device};
+  Cross(crossing, facts, stack);
+  RecordFallback(facts, reason);
+}
+
+void CpuRoadKernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const OpFacts facts(op);
+  const OpScope scope(facts, torch::jit::last(*stack, op.schema().arguments().size()));
+  RunOnCpu(facts, scope.device(), "", *stack);
+}
+
+TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<&CpuRoadKernel>());
+}
+
+}  // namespace torch_mydev

@@ -1,0 +1,144 @@
+// scaled_dot_product_attention chooses between the fused kernel and plain math as it does on the CPU.
+#include "csrc/host/kernels/attention.h"
+
+#include <ATen/SDPBackend.h>
+#include <ATen/native/transformers/attention.h>
+#include <ATen/ops/_fused_sdp_choice_native.h>
+#include <ATen/ops/empty_like.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "torch_ext/common/transforms.h"
+#include "torch_ext/dispatch/operands.h"
+#include "torch_ext/host/shortcut.h"
+
+namespace torch_mydev::host {
+namespace {
+
+bool HasContiguousRows(const at::Tensor& tensor) {
+  return IsPlainFloat(tensor) && tensor.dim() == 4 && tensor.stride(3) == 1;
+}
+
+// A dimension of size one is broadcast.
+template <class T>
+mydev::host::HeadRows<T> RowsOf(const at::Tensor& tensor) {
+  const auto stride = [&](int64_t dim) { return tensor.size(dim) == 1 ? 0 : tensor.stride(dim); };
+  return {const_cast<T*>(Floats(tensor)), stride(0), stride(1), stride(2)};
+}
+
+bool IsMaskFor(const at::Tensor& mask, const at::Tensor& query, const at::Tensor& key) {
+  const auto fits = [&](int64_t dim) { return mask.size(dim) == 1 || mask.size(dim) == query.size(dim); };
+  return HasContiguousRows(mask) && fits(0) && fits(1) && fits(2) && mask.size(3) == key.size(2);
+}
+
+bool IsFlashProblem(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value) {
+  return std::ranges::all_of(std::array{&query, &key, &value},
+                             [](const at::Tensor* tensor) {
+                               return !tensor->is_nested() && IsPlain(*tensor) && tensor->is_floating_point() &&
+                                      tensor->dim() == 4 && tensor->stride(3) == 1;
+                             }) &&
+         key.sizes() == value.sizes() && key.size(0) == query.size(0) && key.size(3) == query.size(3);
+}
+
+// One test for both passes, since they must round the scores alike.
+struct AttentionCall {
+  const at::Tensor& query;
+  const at::Tensor& key;
+  const at::Tensor& value;
+  double dropout;
+  bool causal;
+  const std::optional<at::Tensor>& mask;
+  std::optional<double> scale;
+
+  bool IsOurs() const {
+    return IsFlashProblem(query, key, value) && IsPlainFloat(query) && IsPlainFloat(key) && IsPlainFloat(value) &&
+           dropout == 0 && query.size(1) % key.size(1) == 0 && query.size(3) <= mydev::host::kMaxHeadSize &&
+           (!IsPresent(mask) || IsMaskFor(*mask, query, key));
+  }
+
+  mydev::host::Attention With(const at::Tensor& out, const at::Tensor& log_sum_exp) const {
+    return {.batch = query.size(0),
+            .heads = query.size(1),
+            .heads_per_key = query.size(1) / key.size(1),
+            .queries = query.size(2),
+            .keys = key.size(2),
+            .head_size = query.size(3),
+            .scale = static_cast<float>(scale.value_or(1 / std::sqrt(query.size(3)))),
+            .causal = causal,
+            .query = RowsOf<const float>(query),
+            .key = RowsOf<const float>(key),
+            .value = RowsOf<const float>(value),
+            .mask = IsPresent(mask) ? RowsOf<const float>(*mask) : mydev::host::HeadRows<const float>{},
+            .out = RowsOf<float>(out),
+            .log_sum_exp = RowsOf<float>(log_sum_exp)};
+  }
+};
+
+std::optional<std::tuple<at::Tensor, at::Tensor>> Attention(const at::Tensor& query, const at::Tensor& key,
+                                                            const at::Tensor& value, double dropout, bool causal,
+                                                            const std::optional<at::Tensor>& mask,
+                                                            std::optional<double> scale) {
+  const AttentionCall call{query, key, value, dropout, causal, mask, scale};
+  if (!call.IsOurs()) return std::nullopt;
+  at::Tensor out = at::empty_like(query);
+  if (out.stride(3) != 1) return std::nullopt;
+  const int64_t heads = query.size(1);
+  at::Tensor log_sum_exp = NewTensor(query.sizes().slice(0, 3), {query.size(2) * heads, 1, heads}, at::kFloat);
+  Check(mydev::host::Attend(GetProcessor(), call.With(out, log_sum_exp)));
+  return std::tuple(std::move(out), std::move(log_sum_exp));
+}
+
+// In ATen's layout, [batch, row, head, element].
+at::Tensor NewHeadGradient(const at::Tensor& of) {
+  const int64_t row = of.size(1) * of.size(3);
+  return NewTensor(of.sizes(), {of.size(2) * row, of.size(3), row, 1}, at::kFloat);
+}
+
+std::optional<std::tuple<at::Tensor, at::Tensor, at::Tensor>> AttentionBackward(
+    const at::Tensor& grad, const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+    const at::Tensor& out, const at::Tensor& log_sum_exp, double dropout, bool causal,
+    const std::optional<at::Tensor>& mask, std::optional<double> scale) {
+  const AttentionCall call{query, key, value, dropout, causal, mask, scale};
+  if (!call.IsOurs() || !HasContiguousRows(out) || out.sizes() != query.sizes() || !IsPlainFloat(grad) ||
+      grad.sizes() != query.sizes() || !IsPlainFloat(log_sum_exp) || log_sum_exp.sizes() != query.sizes().slice(0, 3)) {
+    return std::nullopt;
+  }
+  const at::Tensor dense_grad = grad.stride(3) == 1 ? grad : grad.contiguous();
+  at::Tensor to_query = NewHeadGradient(query);
+  at::Tensor to_key = NewHeadGradient(key);
+  at::Tensor to_value = NewHeadGradient(value);
+  Check(mydev::host::AttendBackward(GetProcessor(), call.With(out, log_sum_exp),
+                                    {.out = RowsOf<const float>(dense_grad),
+                                     .query = RowsOf<float>(to_query),
+                                     .key = RowsOf<float>(to_key),
+                                     .value = RowsOf<float>(to_value)}));
+  return std::tuple(std::move(to_query), std::move(to_key), std::move(to_value));
+}
+
+int64_t ChooseAttention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                        const std::optional<at::Tensor>& mask, double dropout, bool causal, std::optional<double> scale,
+                        bool grouped) {
+  const auto math = static_cast<int64_t>(at::SDPBackend::math);
+  if (NeedsPlainAttention(query, key, value, mask)) return math;
+  // CUDA's kernels take more than the CPU's, such as dropout. Whoever insists on one gets an answer, by any means.
+  if (AllowsFusedAttention() && !at::globalContext().userEnabledMathSDP()) {
+    const bool fits = IsFlashProblem(query, key, value) && dropout == 0 &&
+                      (!IsPresent(mask) || (!mask->requires_grad() && mask->dim() == 4 && !causal)) &&
+                      (grouped ? query.size(1) % key.size(1) == 0 : query.size(1) == key.size(1));
+    return fits ? static_cast<int64_t>(at::SDPBackend::flash_attention) : math;
+  }
+  return at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout, causal, scale, grouped);
+}
+
+}  // namespace
+
+MYDEV_HOST_OPS(table) {
+  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&ChooseAttention);
+  table.Add("_fused_sdp_choice", &ChooseAttention);
+  AddShortcut(table, "_scaled_dot_product_flash_attention_for_cpu", &Attention);
+  AddShortcut(table, "_scaled_dot_product_flash_attention_for_cpu_backward", &AttentionBackward);
+}
+
+}  // namespace torch_mydev::host
