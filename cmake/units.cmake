@@ -1,10 +1,10 @@
-# Parsing ATen, Abseil and GoogleTest is most of what compiling one of our files costs, for clang-tidy too. So files are
-# compiled several to a unit, and the private names within a folder must differ. UNITY_BUILD does the same, but its
-# absolute paths defeat ccache, and one new file shifts every later batch.
+# Parsing ATen, Abseil and GoogleTest is most of what compiling one of our files costs, for clang-tidy too. So the files
+# of a folder are compiled as one unit, and their private names must differ. UNITY_BUILD does the same, but its absolute
+# paths defeat ccache, and one new file shifts every later batch.
 
-# mydev_units(<target> <name> <count> <pattern>... [EXCEPT <regex>] [OPTIONS <flag>...])
-function(mydev_units target name count)
-  cmake_parse_arguments(PARSE_ARGV 3 arg "" "EXCEPT" "OPTIONS")
+# mydev_units(<target> <pattern>... [EXCEPT <regex>] [SPLIT <units a folder>] [OPTIONS <flag>...])
+function(mydev_units target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "EXCEPT;SPLIT" "OPTIONS")
   list(TRANSFORM arg_UNPARSED_ARGUMENTS PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
   file(GLOB_RECURSE files RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS ${arg_UNPARSED_ARGUMENTS})
   if(arg_EXCEPT)
@@ -12,15 +12,20 @@ function(mydev_units target name count)
   endif()
   set(units "")
   foreach(file IN LISTS files)
-    string(MD5 hash ${file})
-    string(SUBSTRING ${hash} 0 6 hash)
-    math(EXPR unit "0x${hash} % ${count}")
+    cmake_path(GET file PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER ${folder}_unit unit)
+    if(arg_SPLIT)
+      string(MD5 hash ${file})
+      string(SUBSTRING ${hash} 0 6 hash)
+      math(EXPR part "0x${hash} % ${arg_SPLIT}")
+      string(APPEND unit ${part})
+    endif()
     string(APPEND text_${unit} "#include \"${file}\"  // NOLINT(bugprone-suspicious-include)\n")
     list(APPEND units ${unit})
   endforeach()
   list(REMOVE_DUPLICATES units)
   foreach(unit IN LISTS units)
-    set(path ${CMAKE_CURRENT_BINARY_DIR}/${name}_unit${unit}.cc)
+    set(path ${CMAKE_CURRENT_BINARY_DIR}/${unit}.cc)
     file(CONFIGURE OUTPUT ${path} CONTENT "${text_${unit}}")
     set_source_files_properties(${path} PROPERTIES COMPILE_OPTIONS "${arg_OPTIONS}")
     target_sources(${target} PRIVATE ${path})

@@ -1,15 +1,14 @@
 # One static library a layer. None can see PyTorch, and each links only to the layers below it.
-function(mydev_layer name units pattern)
+function(mydev_layer name sources)
   add_library(${name} STATIC)
-  mydev_units(${name} ${name} ${units} ${pattern})
+  mydev_units(${name} ${sources})
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
-mydev_layer(mydev_core 1 core/*.cc absl::status absl::statusor absl::strings absl::str_format absl::cord
+mydev_layer(mydev_core core/*.cc absl::status absl::statusor absl::strings absl::str_format absl::cord
             absl::inlined_vector absl::span)
-mydev_layer(mydev_runtime 1 runtime/*.cc mydev_core absl::flat_hash_map absl::flat_hash_set Threads::Threads)
-mydev_layer(mydev_host 1 "host/host_engine.cc;host/machine.cc" mydev_runtime)
-mydev_units(mydev_host host_kernels 1 host/kernels/*.cc EXCEPT /avx)
+mydev_layer(mydev_runtime runtime/*.cc mydev_core absl::flat_hash_map absl::flat_hash_set Threads::Threads)
+mydev_layer(mydev_host "host/*.cc;EXCEPT;/avx" mydev_runtime)
 target_sources(mydev_host PRIVATE host/kernels/avx2.cc host/kernels/avx512.cc)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(host/kernels/avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
@@ -18,9 +17,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     host/kernels/avx512.cc PROPERTIES COMPILE_OPTIONS
     "-mavx512f;-mavx512dq;-mavx512vl;-mavx512bw;-mfma;-Wno-uninitialized;$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>")
 endif()
-mydev_layer(mydev_cuda 1 "cuda/driver/*.cc;cuda/jit/*.cc;cuda/libraries/*.cc" mydev_runtime mydev_cuda_headers
+mydev_layer(mydev_cuda "cuda/driver/*.cc;cuda/jit/*.cc;cuda/libraries/*.cc" mydev_runtime mydev_cuda_headers
             ${CMAKE_DL_LIBS})
-mydev_layer(mydev_cuda_ops 2 "cuda/*.cc;EXCEPT;/(driver|jit|libraries)/" mydev_cuda)
+mydev_layer(mydev_cuda_ops "cuda/*.cc;EXCEPT;/(driver|jit|libraries)/" mydev_cuda)
 add_library(mydev_startup STATIC startup.cc)
 target_link_libraries(mydev_startup PUBLIC mydev_cuda mydev_host)
 

@@ -1,9 +1,7 @@
 add_library(torch_mydev SHARED host/processor.cpp startup.cpp)
-mydev_units(torch_mydev device 1 bridge/*.cpp device/*.cpp)
-mydev_units(torch_mydev host 1 host/*.cpp EXCEPT /processor)
+mydev_units(torch_mydev bridge/*.cpp device/*.cpp host/*.cpp EXCEPT /processor)
 # Registration files are glue between two optimised libraries; -O1 halves their build time.
-mydev_units(torch_mydev ops 6 dispatch/*.cpp common/*.cpp cuda/*.cpp OPTIONS -O1)
-mydev_units(torch_mydev distributed 1 distributed/*.cpp OPTIONS -O1)
+mydev_units(torch_mydev dispatch/*.cpp common/*.cpp cuda/*.cpp distributed/*.cpp OPTIONS -O1)
 # Whole archives: C++ programs and the bindings reach the backend through this library.
 set(layers mydev_startup mydev_cuda_ops mydev_cuda mydev_host mydev_runtime mydev_core)
 target_link_libraries(torch_mydev PRIVATE ${layers} PUBLIC mydev_libtorch absl::status absl::statusor absl::strings)
@@ -21,7 +19,7 @@ else()
 endif()
 
 Python_add_library(_C MODULE WITH_SOABI)
-mydev_units(_C bindings 1 bindings/*.cpp)
+mydev_units(_C bindings/*.cpp)
 # PyTorch's own copy of pybind11, so that its casters for tensors and devices apply.
 target_link_libraries(_C PRIVATE torch_mydev mydev_cuda_headers ${TORCH_DIR}/lib/libtorch_python.so)
 target_compile_options(_C PRIVATE -O1)

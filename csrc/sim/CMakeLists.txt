@@ -2,9 +2,8 @@
 find_package(Threads REQUIRED)
 
 add_library(mydev_sim SHARED isa/matrix.cc)
-mydev_units(mydev_sim driver 1 driver/*.cc)
-mydev_units(mydev_sim exec 1 exec/*.cc ptx/*.cc)
-mydev_units(mydev_sim isa 4 isa/*.cc EXCEPT /matrix)
+mydev_units(mydev_sim driver/*.cc exec/*.cc ptx/*.cc)
+mydev_units(mydev_sim isa/*.cc EXCEPT /matrix SPLIT 4)
 cmake_path(SET repository_root NORMALIZE "${CMAKE_CURRENT_SOURCE_DIR}/../..")
 target_include_directories(mydev_sim PUBLIC "$<BUILD_INTERFACE:${repository_root}>")
 target_compile_features(mydev_sim PUBLIC cxx_std_20)
@@ -23,7 +22,7 @@ target_link_options(mydev_sim PRIVATE LINKER:-Bsymbolic)
 # Stand-ins for cuBLASLt and NCCL, which cannot start on a simulated driver.
 foreach(name blas nccl)
   add_library(mydev_sim_${name} SHARED)
-  mydev_units(mydev_sim_${name} ${name} 1 ${name}/*.cc)
+  mydev_units(mydev_sim_${name} ${name}/*.cc)
   target_link_libraries(mydev_sim_${name} PRIVATE mydev_sim Threads::Threads)
   set_target_properties(mydev_sim_${name} PROPERTIES CXX_VISIBILITY_PRESET hidden BUILD_WITH_INSTALL_RPATH ON
                                                      INSTALL_RPATH $ORIGIN)

@@ -4,7 +4,7 @@ find_package(GTest REQUIRED)
 function(mydev_test folder)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LINK;ENGINES")
   add_executable(${folder}_test)
-  mydev_units(${folder}_test ${folder} 1 ${folder}/*.cc ${folder}/*.cpp)
+  mydev_units(${folder}_test ${folder}/*.cc ${folder}/*.cpp)
   target_link_libraries(${folder}_test PRIVATE ${arg_LINK} GTest::gtest_main GTest::gmock)
   # Optimising GoogleTest's macros takes longer than running them.
   target_compile_options(${folder}_test PRIVATE -O0)

@@ -17,7 +17,7 @@ else()
   set(left_out /nvcc_)
 endif()
 
-mydev_units(sim_test sim_test 1 *.cc EXCEPT "${left_out}")
+mydev_units(sim_test *.cc EXCEPT "${left_out}")
 target_link_libraries(sim_test PRIVATE mydev_sim GTest::gtest_main GTest::gmock)
 # Optimising GoogleTest's macros takes longer than running them.
 target_compile_options(sim_test PRIVATE -O0)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <c10/core/Scalar.h>
+#include <ATen/core/Tensor.h>
 
 #include <optional>
 
