@@ -13,13 +13,12 @@ from conformance.results import compiled_summary, read_results, report_path, sum
 STATES = {
     "fallback": "At least one overload runs on the CPU, with copies. `torch.mydev.fallback_counts()` counts the calls.",
     "kernel": "Registered by us. It launches our kernels, itself or through other ops, or only changes metadata.",
-    "composed": "PyTorch composes it from other ops, which run as this page says.",
+    "composed": "PyTorch composes every other op that the CPU has for dense tensors from those above.",
 }
 PAGE = """\
 # Operators
 
-`make conformance` writes this page. The CUDA engine's figures come from the simulator, which runs the kernels' real
-PTX; none comes from a GPU.
+`make conformance` writes this page. The CUDA engine's figures are from [the simulator](simulator.md).
 
 ## Conformance
 
@@ -43,9 +42,10 @@ largest sample are compared.
 
 ### Host engine
 
-It runs ATen's CPU kernels in place, so it has no fallback. OpInfo's samples are too small to reach most loops of our
-own kernels, eager or compiled, so these figures mostly compare ATen with itself: they cover dispatch, layouts and
-errors. The kernels have [their own tests against float64](performance.md#accuracy).
+Its [fallback](engines.md#the-fallback) runs ATen's CPU kernels on aliases, with no copy, and is not counted. OpInfo's
+samples are too small to reach most loops of our own kernels, eager or compiled, so these figures mostly compare ATen
+with itself: they cover dispatch, layouts and errors. The kernels have
+[their own tests against float64](testing.md#accuracy).
 
 {host}
 
@@ -90,4 +90,6 @@ print(
 ops = classify()
 for state, meaning in STATES.items():
     names = [f"`{op}`" for op, own in ops.items() if own == state]
-    print(f"\n### {state.capitalize()} ({len(names)})\n\n{meaning}\n\n{textwrap.fill(' '.join(names), 120)}")
+    print(f"\n### {state.capitalize()} ({len(names)})\n\n{meaning}")
+    if state != "composed":
+        print(f"\n{textwrap.fill(' '.join(names), 120)}")

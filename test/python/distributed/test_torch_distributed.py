@@ -127,7 +127,7 @@ def test_the_trainer_on_two_ranks_matches_one_process(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("careless", [False, True], ids=["as written", "debugged and never destroyed"])
 def test_the_manuals_example_trains(tmp_path, careless):
-    page = (HERE.parents[1] / "docs" / "torch-distributed.md").read_text()
+    page = (HERE.parents[2] / "docs" / "torch-distributed.md").read_text()
     script = page.split("```python\n")[1].split("```")[0]
     (tmp_path / "train.py").write_text(
         script.replace("torch.distributed.destroy_process_group()", "") if careless else script

@@ -32,11 +32,27 @@ def test_a_pages_code_blocks_run_in_order(page, tmp_path, monkeypatch):
         exec(compile(block, page.name, "exec"), names)
 
 
+def outside_code_blocks(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", outside_code_blocks(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(link, page):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
 @pytest.mark.host_engine
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
-    assert [link for link in re.findall(r"]\((?!http)([^)#]+)", prose) if not (page.parent / link).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    prose = re.sub(r"`[^`]*`", "", outside_code_blocks(page))
+    assert [link for link in re.findall(r"]\((?!http)([^)]+)", prose) if not leads_somewhere(link, page)] == []
 
 
 @pytest.mark.host_engine

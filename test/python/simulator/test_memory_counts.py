@@ -119,7 +119,7 @@ TARGETS = {
     "conflicts": lambda conflicts: conflicts == 0,
     "blocks": lambda blocks: blocks >= MULTIPROCESSORS,
 }
-# docs/kernels.md lists these. A figure that changes, for better or worse, fails its test.
+# docs/kernel-counts.md lists these. A figure that changes, for better or worse, fails its test.
 MISSES = {
     "add a row, odd sizes": {"bytes": 1.5},
     "add a transpose, odd sizes": {"sectors": 0.3},
