@@ -1,6 +1,7 @@
 """`python -m torch_mydev`: what runs here and why, with a short self-test."""
 
 import argparse
+import collections
 import json
 import os
 import platform
@@ -12,7 +13,7 @@ from typing import Any
 import torch
 
 import torch_mydev
-from torch_mydev import _C
+from torch_mydev import _C, patches
 from torch_mydev.device import devices, memory
 
 
@@ -50,7 +51,17 @@ def _describe_cache(folder: str) -> dict[str, Any]:
     return {"folder": folder or "none; set MYDEV_CACHE_DIR", "files": len(sizes), "bytes": sum(sizes)}
 
 
-def examine() -> dict[str, Any]:
+def _describe_patches(with_libraries: bool) -> list[dict[str, Any]]:
+    # PyTorch's come first in any case: Inductor's patches enter the registry only when it is imported.
+    patches.import_targets([entry for entry in patches.REGISTRY if entry.library == "torch"])
+    if with_libraries:
+        patches.import_targets(patches.REGISTRY)
+    fields = ("library", "target", "feature", "state", "problem")
+    entries = sorted(patches.REGISTRY, key=lambda entry: (entry.library != "torch", entry.library))
+    return [{field: getattr(entry, field) for field in fields} for entry in entries]
+
+
+def examine(with_libraries: bool = False) -> dict[str, Any]:
     report: dict[str, Any] = {
         "versions": {
             "torch_mydev": f"{torch_mydev.__version__} ({Path(__file__).parent})",
@@ -59,6 +70,7 @@ def examine() -> dict[str, Any]:
             "system": platform.platform(),
         },
         "settings": {name: value for name, value in sorted(os.environ.items()) if name.startswith("MYDEV_")},
+        "patches": _describe_patches(with_libraries),
     }
     try:
         info = _C.engine_info()
@@ -79,18 +91,38 @@ def _print(report: dict[str, Any]) -> None:
         if isinstance(section, dict) and section:
             print(f"\n{title.replace('_', ' ').capitalize()}")
             for name, value in section.items():
-                print(f"  {name:<20} {value}")
+                print(f"  {name:<22} {value}")
+
+
+def _print_patches(entries: list[dict[str, Any]], in_full: bool) -> None:
+    print(
+        "\nPatches"
+        if in_full
+        else "\nPatches (each waits for its module's import; --patches checks and lists them all)"
+    )
+    for library in dict.fromkeys(entry["library"] for entry in entries):
+        own = [entry for entry in entries if entry["library"] == library]
+        counts = collections.Counter(entry["state"] for entry in own)
+        print(f"  {library:<22} {', '.join(f'{count} {state}' for state, count in sorted(counts.items()))}")
+        for feature, problem in dict.fromkeys((entry["feature"], entry["problem"]) for entry in own):
+            if problem or in_full:
+                print(f"    {feature}: off, because {problem}" if problem else f"    {feature}")
+            for entry in own:
+                if in_full and entry["feature"] == feature:
+                    print(f"      {entry['state']:<11}{entry['target']}")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m torch_mydev", description=__doc__)
     parser.add_argument("--json", action="store_true", help="print JSON, for a bug report")
-    as_json = parser.parse_args().json
-    report = examine()
-    if as_json:
+    parser.add_argument("--patches", action="store_true", help="import the installed libraries, and list every patch")
+    options = parser.parse_args()
+    report = examine(with_libraries=options.patches)
+    if options.json:
         print(json.dumps(report, indent=2))
     else:
         _print(report)
+        _print_patches(report["patches"], in_full=options.patches)
     return 0 if report["ok"] else 1
 
 

@@ -10,19 +10,6 @@ import torch
 
 _NAME = "mydev"
 _UNCLAIMED = "privateuseone"
-_TOPICS = (
-    "_backend_flags",
-    "_captured_steps",
-    "_dlpack",
-    "_exit",
-    "_first_use",
-    "_flop_counter",
-    "_multiprocessing",
-    "_optimizers",
-    "_process_group",
-    "_serialization",
-    "_torchscript",
-)
 
 
 def register() -> None:
@@ -31,8 +18,7 @@ def register() -> None:
     torch.utils.rename_privateuse1_backend(_NAME)
     _register_device_module(importlib.import_module("torch_mydev.device"))
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
-    for topic in _TOPICS:
-        importlib.import_module(f"torch_mydev.{topic}").register()
+    importlib.import_module("torch_mydev.libraries.pytorch").register()
     importlib.import_module("torch_mydev.compile").register()
     _warn_beside_cuda()
 

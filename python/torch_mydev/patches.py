@@ -1,23 +1,28 @@
-"""The one registry of changes to PyTorch and other libraries, for where they name devices and have no hook.
+"""The one registry of changes to PyTorch and other libraries. docs/importing.md lists them.
 
     @patch("library.module:Class.method", feature="resuming with the device's random state")
     def _(original, self, path, *args, **kwargs): ...
 
 The replacement gets the original first. Its other parameters are the signature that it expects of the target: they must
 have the target's names, unless they are positional-only. It passes on whatever is not about mydev.
+
+A library's patches with one `feature` stand or fall together, since half of a feature could give wrong results.
 """
 
+import contextlib
 import dataclasses
 import functools
+import importlib.util
 import inspect
 import logging
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, TypeVar
 
 import torch
 
-from torch_mydev._import_hooks import after_import
+from torch_mydev._import_hooks import Callback, after_import
 
 Function = Callable[..., Any]
 _Replacement = TypeVar("_Replacement", bound=Function)
@@ -30,48 +35,124 @@ _log = logging.getLogger(__name__)
 class Patch:
     target: str
     feature: str
-    replacement: Function
-    is_applied: bool = False
+    is_optional: bool = False
+    state: str = "waiting"  # For its module. Then "applied", "not needed" or "off".
     problem: str | None = None
+
+    @property
+    def module(self) -> str:
+        return self.target.partition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.target.partition(":")[2]
+
+    @property
+    def library(self) -> str:
+        return self.module.partition(".")[0]
 
 
 REGISTRY: list[Patch] = []
 
 
-def patch(target: str, *, feature: str) -> Callable[[_Replacement], _Replacement]:
+class _Moved(Exception):
+    """A target is not what its patch expects."""
+
+
+def patch(
+    target: str, *, feature: str, needs: Sequence[str] = (), is_optional: bool = False
+) -> Callable[[_Replacement], _Replacement]:
     """Wraps "module:name", a function, method, property or class, now or as soon as the module is imported.
 
-    If the target is gone or has another signature, it is left alone, and a message says that `feature` is off.
+    If the target has another signature, or it or one of the module's names in `needs` is gone, a message says that
+    `feature` is off. An optional target may be absent.
     """
 
     def register(replacement: _Replacement) -> _Replacement:
-        entry = Patch(target, feature, replacement)
-        REGISTRY.append(entry)
-        after_import(target.partition(":")[0], functools.partial(_apply, entry))
+        entry = Patch(target, feature, is_optional)
+        _add(entry, needs, lambda module: _wrap(entry, module, replacement))
         return replacement
 
     return register
 
 
-def _apply(entry: Patch, module: ModuleType) -> None:
-    *path, name = entry.target.partition(":")[2].split(".")
+def extend(target: str, *, feature: str) -> Callable[[Callback], None]:
+    """For adding to a library's own tables: calls the function with the module of "module:name" or "module", now or as
+    soon as that is imported. If the name is gone or the function raises, a message says that `feature` is off.
+    """
+    return lambda change: _add(Patch(target, feature), (), change)
+
+
+def import_targets(entries: Sequence[Patch]) -> None:
+    """Settles the patches of installed libraries. Only this notices a module that is gone: nothing else imports it."""
+    for entry in entries:
+        if entry.state == "waiting" and importlib.util.find_spec(entry.library):
+            try:
+                importlib.import_module(entry.module)
+            except Exception as error:
+                _give_up(entry, f"{entry.module} cannot be imported ({error})", is_absent=True)
+
+
+def _add(entry: Patch, needs: Sequence[str], change: Callback) -> None:
+    def apply(module: ModuleType) -> None:
+        if entry.state == "off":
+            return
+        missing = [name for name in (entry.name, *needs) if name and not _exists(module, name)]
+        if missing:
+            _give_up(entry, f"{entry.module}:{missing[0]} does not exist", is_absent=True)
+            return
+        try:
+            change(module)
+            entry.state = "applied"
+        except _Moved as error:
+            _give_up(entry, f"{entry.target} {error}")
+        except Exception as error:  # It would come out of the library's own import.
+            _give_up(entry, f"changing {entry.target} raises {error!r}")
+
+    if problem := next((other.problem for other in _same_feature(entry) if other.problem), None):
+        entry.state, entry.problem = "off", problem
+    REGISTRY.append(entry)
+    after_import(entry.module, apply)
+
+
+def _exists(module: ModuleType, name: str) -> bool:
     try:
-        owner = functools.reduce(getattr, path, module)
-        existing = inspect.getattr_static(owner, name) if isinstance(owner, type) else getattr(owner, name)
-    except AttributeError:
-        _disable(entry, "does not exist")
+        operator.attrgetter(name)(module)
+    except Exception:  # A lazy module may raise anything.
+        return False
+    return True
+
+
+def _same_feature(entry: Patch) -> list[Patch]:
+    return [other for other in REGISTRY if other.feature == entry.feature and other.library == entry.library]
+
+
+def _give_up(entry: Patch, problem: str, *, is_absent: bool = False) -> None:
+    if is_absent and entry.is_optional:
+        entry.state = "not needed"
         return
+    for other in _same_feature(entry):
+        other.state, other.problem = "off", problem
+    _log.warning(
+        f"torch_mydev has turned off {entry.feature}: in this release of {entry.library}, {problem}. "
+        f"Upgrade torch_mydev, or install a release of {entry.library} that its manual names."
+    )
+
+
+def _wrap(entry: Patch, module: ModuleType, replacement: Function) -> None:
+    *path, name = entry.name.split(".")
+    owner = functools.reduce(getattr, path, module)
+    existing = inspect.getattr_static(owner, name) if isinstance(owner, type) else getattr(owner, name)
     original = _function_of(existing)
-    if not _fits(entry.replacement, original):
-        _disable(entry, f"takes {inspect.signature(original)}")
-        return
+    if not _fits(replacement, original):
+        raise _Moved(f"takes {inspect.signature(original)}")
 
     @functools.wraps(original)
     def patched(*args: Any, **kwargs: Any) -> Any:
-        return entry.replacement(original, *args, **kwargs)
+        return original(*args, **kwargs) if entry.problem else replacement(original, *args, **kwargs)
 
     _skip_own_frame(patched)
-    _skip_own_frame(entry.replacement)
+    _skip_own_frame(replacement)
     if isinstance(existing, type):
         setattr(owner, name, _stand_in(existing, patched))
     elif isinstance(existing, functools.cached_property):
@@ -80,13 +161,13 @@ def _apply(entry: Patch, module: ModuleType) -> None:
         setattr(owner, name, existing.getter(patched))
     else:
         setattr(owner, name, type(existing)(patched) if isinstance(existing, staticmethod | classmethod) else patched)
-    entry.is_applied = True
 
 
 def _skip_own_frame(function: Function) -> None:
     """Dynamo would compile it when code that it leaves alone calls it. It can still be inlined in a traced caller."""
-    frames: Any = torch._C._dynamo.eval_frame  # type: ignore[attr-defined]
-    if inspect.isfunction(function):
+    # What is no plain function has no code. And a release without this call costs only a needless compilation.
+    with contextlib.suppress(AttributeError, TypeError):
+        frames: Any = torch._C._dynamo.eval_frame  # type: ignore[attr-defined]
         strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
         frames.set_code_exec_strategy(function.__code__, strategy)
 
@@ -128,12 +209,3 @@ def _fits(replacement: Function, original: Function) -> bool:
         if not is_there:
             return False
     return len(named) < len(expected) or len(named) == len(actual)
-
-
-def _disable(entry: Patch, reason: str) -> None:
-    library = entry.target.partition(":")[0].partition(".")[0]
-    entry.problem = (
-        f"torch_mydev has turned off {entry.feature}: in this release of {library}, {entry.target} {reason}. "
-        f"Upgrade torch_mydev, or install a release of {library} that its manual names."
-    )
-    _log.warning(entry.problem)

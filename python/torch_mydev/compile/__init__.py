@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torch_mydev._import_hooks import after_import
+from torch_mydev.patches import extend
 
 __all__ = ["backend"]
 
@@ -19,23 +19,24 @@ def backend(
     mode: str | None = None,
     options: dict[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    """`torch.compile(backend="mydev")`. It is Inductor, as the default backend is, so the two share one path."""
+    """`torch.compile(backend="mydev")`. It is Inductor, as the default backend is."""
     return torch._TorchCompileInductorWrapper(mode, options, None)(graph, example_inputs)
 
 
 def register() -> None:
-    after_import("torch._dynamo.backends.registry", _name_backend)
-    after_import("torch._dynamo.device_interface", lambda _: _install("device_interface"))
-    after_import("torch._dynamo", lambda _: _install("tracing"))
-    after_import("torch._inductor.compile_fx", lambda _: _install("inductor"))
-
-
-def _install(module: str) -> None:
-    importlib.import_module(f"{__name__}.{module}").install()
+    extend("torch._dynamo.backends.registry:register_backend", feature="torch.compile(backend='mydev')")(_name_backend)
+    _install("device_interface", "torch._dynamo.device_interface", "mydev's streams and events in Dynamo")
+    _install("tracing", "torch._dynamo", "tracing through torch.mydev's functions")
+    _install("inductor", "torch._inductor.compile_fx", "Inductor on mydev")
 
 
 def _name_backend(registry: ModuleType) -> None:
-    # The entry point that an installation declares. register_backend() would clash with that one when Dynamo loads it.
-    from importlib.metadata import EntryPoint
+    """For a source tree. An installation declares an entry point, with which this would clash."""
+    from importlib.metadata import entry_points
 
-    registry._BACKENDS.setdefault("mydev", EntryPoint("mydev", f"{__name__}:backend", "torch_dynamo_backends"))
+    if not entry_points(group="torch_dynamo_backends", name="mydev"):
+        registry.register_backend(backend, name="mydev")
+
+
+def _install(module: str, target: str, feature: str) -> None:
+    extend(target, feature=feature)(lambda _: importlib.import_module(f"{__name__}.{module}").install())

@@ -4,7 +4,8 @@ from typing import Any
 
 import sympy
 import torch
-from torch._inductor import config, ir
+from torch._inductor import config
+from torch._inductor.ir import get_device_type
 from torch._inductor.virtualized import V
 from torch._prims_common import is_integer_dtype, suggest_memory_format
 
@@ -38,7 +39,7 @@ def _foretell_channels_last(original: Function, input: torch.Tensor, weight: tor
 def _restride_instead_of_asserting(original: Function, self: Any, wrapper: Any) -> None:
     """Meta functions know the strides that CPU and CUDA kernels give, and must guess ours."""
     is_in_place = torch.Tag.inplace_view in getattr(self.op_overload, "tags", ())
-    if ir.get_device_type(self) != "mydev" or is_in_place or self.get_numel() == 0:
+    if get_device_type(self) != "mydev" or is_in_place or self.get_numel() == 0:
         return original(self, wrapper)
     name, sizes, strides = self.get_name(), self.get_size(), self.get_stride()
     layout = f"{wrapper.codegen_shape_tuple(sizes)}, {wrapper.codegen_shape_tuple(strides)}"
@@ -69,45 +70,46 @@ def _wrap_ranges_around(original: Function, self: Any, name: str, args: Any, kwa
 
 # The rest make Inductor choose for the host engine as it does for the CPU.
 
-_AS_THE_CPU = "one of the CPU's optimisations in the host engine's compiled code"
-
 
 @patch("torch._inductor.lowering:get_constant_value", feature="exact division by constants in compiled code")
 def _divide_without_a_reciprocal(original: Function, x: Any) -> Any:
     constant = original(x)
-    return None if constant is not None and _is_host(ir.get_device_type(constant)) else constant
+    return None if constant is not None and _is_host(get_device_type(constant)) else constant
 
 
-@patch("torch._inductor.ir:is_cpu", feature=_AS_THE_CPU)
+@patch("torch._inductor.ir:is_cpu", feature="storing costly results in compiled host code")
 def _keep_costly_results(original: Function, x: Any) -> bool:
-    return original(x) or _is_host(ir.get_device_type(x))
+    return original(x) or _is_host(get_device_type(x))
 
 
-@patch("torch._inductor.scheduler:BaseSchedulerNode.is_cpu", feature=_AS_THE_CPU)
+@patch("torch._inductor.scheduler:BaseSchedulerNode.is_cpu", feature="the CPU's order of loops in compiled host code")
 def _keep_loop_order(original: Function, self: Any) -> bool:
-    return original(self) or _is_host(ir.get_device_type(self.get_device()))
+    return original(self) or _is_host(get_device_type(self.get_device()))
 
 
-@patch("torch._inductor.lowering:use_two_step_variance", feature=_AS_THE_CPU)
+@patch("torch._inductor.lowering:use_two_step_variance", feature="variance in two passes in compiled host code")
 def _take_variance_in_two_passes(original: Function, x: Any, *args: Any, **kwargs: Any) -> bool:
     limit = inductor_setting("cpp.use_two_step_variance_threshold")
-    if limit is None or not _is_host(ir.get_device_type(x)):
+    if limit is None or not _is_host(get_device_type(x)):
         return original(x, *args, **kwargs)
     with config.patch(unroll_reductions_threshold=limit):
         return original(x, *args, **kwargs)
 
 
-@patch("torch._inductor.lowering:use_scatter_fallback", feature=_AS_THE_CPU)
+@patch("torch._inductor.lowering:use_scatter_fallback", feature="scatter without atomics in compiled host code")
 def _scatter_without_atomics(
     original: Function, op: Any, reduction: Any, dtype: Any, source_dtype: Any, device_type: str, is_tensor: bool, /
 ) -> bool:
     return original(op, reduction, dtype, source_dtype, "cpu" if _is_host(device_type) else device_type, is_tensor)
 
 
-@patch("torch._inductor.graph:GraphLowering.__init__", feature=_AS_THE_CPU)
+@patch(
+    "torch._inductor.graph:GraphLowering.__init__",
+    feature="the choice of layout for convolutions in compiled host code",
+)
 def _choose_the_layout_of_images(original: Function, self: Any, gm: Any, *args: Any, **kwargs: Any) -> None:
     convolutions = gm.graph.find_nodes(op="call_function", target=torch.ops.aten.convolution.default)
     devices = (getattr(node.meta.get("val"), "device", None) for node in convolutions)
-    if kwargs.get("layout_opt") is None and any(_is_host(ir.get_device_type(device)) for device in devices):
+    if kwargs.get("layout_opt") is None and any(_is_host(get_device_type(device)) for device in devices):
         kwargs["layout_opt"] = config.layout_optimization and not all(map(prefers_channels_first, convolutions))
     original(self, gm, *args, **kwargs)

@@ -1,6 +1,5 @@
 """Makes libraries that hard-code their devices treat mydev as they treat CUDA, from its first use. One module each."""
 
-from torch_mydev import _first_use
 from torch_mydev.libraries import (  # noqa: F401
     accelerate,
     kernels,
@@ -10,10 +9,11 @@ from torch_mydev.libraries import (  # noqa: F401
     sentence_transformers,
     transformers,
 )
+from torch_mydev.libraries.pytorch import first_use
 
 __all__ = ["patch_libraries"]
 
 
 def patch_libraries() -> None:
     """Has libraries choose mydev from now on, as they do after its first use. It imports none and starts nothing."""
-    _first_use.request()
+    first_use.request()

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from torch_mydev import device
-from torch_mydev._first_use import is_in_use
 from torch_mydev.libraries._placement import device_of_this_rank, refuse_move_to_cpu
+from torch_mydev.libraries.pytorch.first_use import is_in_use
 from torch_mydev.patches import Function, patch
 
 

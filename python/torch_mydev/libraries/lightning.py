@@ -7,12 +7,14 @@ from typing import Any
 import torch
 
 from torch_mydev import device as mydev
-from torch_mydev._first_use import is_in_use
-from torch_mydev._import_hooks import after_import
 from torch_mydev.libraries._placement import refuse_move_to_cpu
-from torch_mydev.patches import Function, patch
+from torch_mydev.libraries.pytorch.first_use import is_in_use
+from torch_mydev.patches import Function, extend, patch
 
-_FEATURE = "Lightning on mydev"
+_TRAINER, _FABRIC = "Lightning's Trainer on mydev", "Fabric on mydev"
+_DDP = "Lightning's DDP on mydev"
+_REFUSAL = "refusing to move a mydev model to the CPU"
+_RANDOM = "isolating mydev's random state in Lightning"
 
 
 def _parse_devices(devices: int | str | list[int]) -> list[int]:
@@ -52,6 +54,11 @@ class _CpuForNow(str):
     """What "auto" chose while mydev was not in use."""
 
 
+def _is_on_cpu_for_now(owner: Any, connector: str) -> bool:
+    # Programs on the CPU come by here too, and the registry cannot check the attributes of an instance.
+    return isinstance(getattr(getattr(owner, connector, None), "_accelerator_flag", None), _CpuForNow)
+
+
 def _choose_auto(original: Function) -> str:
     if is_in_use():
         return "mydev"
@@ -78,18 +85,18 @@ def _ddp_device_ids(original: Function, self: Any) -> list[int] | None:
     return None if self.root_device.type == "mydev" else original(self)
 
 
-def _patch_connector(module_name: str, name: str, registry: str, precision: str, plugin: str) -> None:
+def _patch_connector(feature: str, module_name: str, name: str, registry: str, precision: str, plugin: str) -> None:
     """The Trainer's and Fabric's are alike but for these names."""
 
-    def register(module: ModuleType) -> None:
+    @extend(f"{module_name}:{registry}", feature=feature)
+    def _(module: ModuleType) -> None:
         getattr(module, registry).register("mydev", _accelerator_class(module.Accelerator), description="torch_mydev")
 
-    after_import(module_name, register)
-    patch(f"{module_name}:{name}._choose_auto_accelerator", feature=_FEATURE)(_choose_auto)
-    patch(f"{module_name}:{name}._choose_gpu_accelerator_backend", feature=_FEATURE)(_choose_gpu)
-    patch(f"{module_name}:{name}._choose_strategy", feature=_FEATURE)(_choose_strategy)
+    patch(f"{module_name}:{name}._choose_auto_accelerator", feature=feature)(_choose_auto)
+    patch(f"{module_name}:{name}._choose_gpu_accelerator_backend", feature=feature)(_choose_gpu)
+    patch(f"{module_name}:{name}._choose_strategy", feature=feature)(_choose_strategy)
 
-    @patch(f"{module_name}:{name}._check_and_init_precision", feature=_FEATURE)
+    @patch(f"{module_name}:{name}._check_and_init_precision", feature=feature)
     def _(original: Function, self: Any) -> Any:
         if _is_ours(self) and getattr(self, plugin) is None and getattr(self, precision) in ("16-mixed", "bf16-mixed"):
             return sys.modules[module_name].MixedPrecision(getattr(self, precision), "mydev")
@@ -99,22 +106,27 @@ def _patch_connector(module_name: str, name: str, registry: str, precision: str,
 def _patch_trainer(package: str) -> None:
     module_name = f"{package}.trainer.connectors.accelerator_connector"
     _patch_connector(
-        module_name, "_AcceleratorConnector", "AcceleratorRegistry", "_precision_flag", "_precision_plugin_flag"
+        _TRAINER,
+        module_name,
+        "_AcceleratorConnector",
+        "AcceleratorRegistry",
+        "_precision_flag",
+        "_precision_plugin_flag",
     )
-    patch(f"{package}.strategies.ddp:DDPStrategy.determine_ddp_device_ids", feature=_FEATURE)(_ddp_device_ids)
+    patch(f"{package}.strategies.ddp:DDPStrategy.determine_ddp_device_ids", feature=_DDP)(_ddp_device_ids)
 
-    @patch(f"{package}.trainer.trainer:Trainer._run", feature=_FEATURE)
+    @patch(f"{package}.trainer.trainer:Trainer._run", feature=_REFUSAL)
     def _(original: Function, self: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(self._accelerator_connector._accelerator_flag, _CpuForNow):
+        if _is_on_cpu_for_now(self, "_accelerator_connector"):
             refuse_move_to_cpu(model, "Lightning's Trainer")
         return original(self, model, *args, **kwargs)
 
     # These keep the sanity check from changing the random numbers of training.
-    @patch(f"{package}.utilities.seed:_collect_rng_states", feature=_FEATURE)
+    @patch(f"{package}.utilities.seed:_collect_rng_states", feature=_RANDOM)
     def _(original: Function, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return original(*args, **kwargs) | ({"torch.mydev": mydev.get_rng_state_all()} if is_in_use() else {})
 
-    @patch(f"{package}.utilities.seed:_set_rng_states", feature=_FEATURE)
+    @patch(f"{package}.utilities.seed:_set_rng_states", feature=_RANDOM)
     def _(original: Function, states: dict[str, Any], /) -> None:
         original(states)
         mydev.set_rng_state_all(states.get("torch.mydev", []))
@@ -122,13 +134,13 @@ def _patch_trainer(package: str) -> None:
 
 def _patch_fabric(package: str) -> None:
     _patch_connector(
-        f"{package}.connector", "_Connector", "ACCELERATOR_REGISTRY", "_precision_input", "_precision_instance"
+        _FABRIC, f"{package}.connector", "_Connector", "ACCELERATOR_REGISTRY", "_precision_input", "_precision_instance"
     )
-    patch(f"{package}.strategies.ddp:DDPStrategy._determine_ddp_device_ids", feature=_FEATURE)(_ddp_device_ids)
+    patch(f"{package}.strategies.ddp:DDPStrategy._determine_ddp_device_ids", feature=_DDP)(_ddp_device_ids)
 
-    @patch(f"{package}.fabric:Fabric._move_model_to_device", feature=_FEATURE)
+    @patch(f"{package}.fabric:Fabric._move_model_to_device", feature=_REFUSAL)
     def _(original: Function, self: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(self._connector._accelerator_flag, _CpuForNow):
+        if _is_on_cpu_for_now(self, "_connector"):
             refuse_move_to_cpu(model, "Fabric")
         return original(self, model, *args, **kwargs)
 

@@ -1,7 +1,8 @@
 """PEFT would load the adapters of a model on the CPU through mydev."""
 
-from torch_mydev._first_use import hide_until_used
+from torch_mydev.libraries.pytorch.first_use import hide_until_used
 
-# Those after the first matter if PEFT was imported before us.
-for _module in ("utils.other", "utils.save_and_load", "utils.hotswap", "peft_model"):
-    hide_until_used(f"peft.{_module}:infer_device")
+hide_until_used("peft.utils.other:infer_device", "PEFT")
+# These matter if PEFT was imported before us.
+for _module in ("utils.save_and_load", "utils.hotswap", "peft_model"):
+    hide_until_used(f"peft.{_module}:infer_device", "PEFT", is_optional=True)

@@ -9,7 +9,7 @@ _FEATURE = "loading safetensors with device='mydev'"
 
 
 @patch("safetensors:safe_open", feature=_FEATURE)
-@patch("safetensors.torch:safe_open", feature=_FEATURE)
+@patch("safetensors.torch:safe_open", feature=_FEATURE, is_optional=True)
 def _(original: Function, filename: Any, framework: str, device: Any = "cpu", *args: Any, **kwargs: Any) -> Any:
     if str(device).partition(":")[0] == "mydev":
         device = ordinal(device)

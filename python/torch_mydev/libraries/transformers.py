@@ -9,21 +9,22 @@ from typing import Any
 import torch
 
 from torch_mydev import device
-from torch_mydev._first_use import is_in_use
 from torch_mydev.device._utils import hidden
 from torch_mydev.libraries.accelerate import check_placement
+from torch_mydev.libraries.pytorch.first_use import is_in_use
 from torch_mydev.patches import Function, patch
 
 _TRAINER = "transformers' Trainer on mydev"
+_PRECISION = "the Trainer's bf16 and tf32 on mydev"
 _RESUME = "resuming a Trainer with mydev's random state"
 
 
-@patch("transformers.training_args:is_torch_bf16_gpu_available", feature=_TRAINER)
+@patch("transformers.training_args:is_torch_bf16_gpu_available", feature=_PRECISION)
 def _(original: Function) -> bool:
     return is_in_use() or original()
 
 
-@patch("transformers.training_args:TrainingArguments.__post_init__", feature=_TRAINER)
+@patch("transformers.training_args:TrainingArguments.__post_init__", feature=_PRECISION)
 def _(original: Function, self: Any) -> None:
     # With no GPU these are errors, so they ask for mydev.
     if (self.bf16 or self.bf16_full_eval or self.tf32) and not self.use_cpu and not torch.cuda.is_available():
@@ -59,7 +60,7 @@ def _(original: Function, self: Any, model: Any = None, args: Any = None, *other
     original(self, model, args, *others, **kwargs)
 
 
-@patch("transformers.trainer:Trainer._move_model_to_device", feature=_TRAINER)
+@patch("transformers.trainer:Trainer._move_model_to_device", feature="refusing to move a mydev model to the CPU")
 def _(original: Function, self: Any, model: Any, device: torch.device) -> None:
     check_placement(self.accelerator, model)
     original(self, model, device)

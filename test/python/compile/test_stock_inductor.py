@@ -52,7 +52,7 @@ def test_every_patch_finds_its_target_in_this_pytorch():
     ours = [
         entry for entry in patches.REGISTRY if entry.target.startswith(("torch._inductor", "torch._prims", "torch._C"))
     ]
-    assert ours and [entry.problem or entry.target for entry in ours if not entry.is_applied] == []
+    assert ours and [entry.problem or entry.target for entry in ours if entry.state != "applied"] == []
 
 
 @pytest.mark.host_engine
@@ -69,3 +69,26 @@ def test_cpu_graphs_get_stock_code_and_the_host_engine_gets_its_kernels(run_pyth
     for name in stock.keys() - {"image"}:
         kernels = stock[name].split("'''")[1::2]
         assert kernels and host[name].split("'''")[1::2] == kernels
+
+
+@pytest.mark.host_engine
+def test_an_inductor_that_our_backend_does_not_fit_still_compiles_for_the_cpu(run_python):
+    moved = "import torch._inductor.compile_fx; del torch._inductor.utils.get_first_incompatible_cudagraph_node\n"
+    result = run_python(moved + GENERATE, DEVICE="cpu", WITH_US=1, MYDEV_AUTOLOAD=None)
+    assert result.returncode == 0, result.stderr
+    assert "cpp_fused" in json.loads(result.stdout)["halves"]
+    assert "torch_mydev has turned off Inductor on mydev" in result.stderr
+
+
+@pytest.mark.host_engine
+@pytest.mark.parametrize(
+    "start", ["import torch_mydev", "importlib.metadata.entry_points = no_entry_points; import torch_mydev"]
+)
+def test_the_backend_has_its_name_with_or_without_an_installation(run_python, start):
+    result = run_python(f"""
+        import importlib.metadata, torch
+        no_entry_points = lambda **selection: importlib.metadata.EntryPoints()
+        {start}
+        assert torch._dynamo.lookup_backend("mydev") is torch_mydev.compile.backend
+    """)
+    assert result.returncode == 0, result.stderr

@@ -30,14 +30,14 @@ def load(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(patches, "REGISTRY", [])
     yield lambda: importlib.import_module("made_up")
-    del sys.modules["made_up"]
+    sys.modules.pop("made_up", None)
 
 
 def test_a_patch_waits_for_its_module(load):
     patches.patch("made_up:scale", feature="negation")(lambda original, value, factor=2: -original(value, factor))
     assert "made_up" not in sys.modules
     assert load().scale(3, factor=4) == -12
-    assert patches.REGISTRY[0].is_applied
+    assert patches.REGISTRY[0].state == "applied"
 
 
 def test_each_kind_of_member_stays_that_kind(load):
@@ -63,3 +63,43 @@ def test_a_moved_target_turns_off_one_feature_and_says_so(load, caplog, name, re
     library = load()
     assert (library.scale(3), library.Box.static(3)) == (6, -3)
     assert f"turned off zeroing: in this release of made_up, made_up:{name} {reason}" in caplog.text
+
+
+def test_the_patches_of_one_feature_fall_together(load, caplog):
+    def negate(name):
+        patches.patch(f"made_up:{name}", feature="negation")(lambda original, *args: -original(*args))
+
+    library = load()
+    for name in ("scale", "gone", "Box.static"):
+        negate(name)
+    assert (library.scale(3), library.Box.static(3)) == (6, 3)
+    assert {(entry.state, entry.problem) for entry in patches.REGISTRY} == {("off", "made_up:gone does not exist")}
+    assert len(caplog.records) == 1
+
+
+def test_a_patch_is_off_without_the_other_names_that_it_needs(load, caplog):
+    patches.patch("made_up:scale", feature="zeroing", needs=["Box.plain", "Box.gone"])(lambda original, *args: 0)
+    assert load().scale(3) == 6
+    assert "made_up:Box.gone does not exist" in caplog.text
+
+
+def test_an_optional_target_may_be_absent(load, caplog):
+    patches.patch("made_up:gone", feature="zeroing", is_optional=True)(lambda original: 0)
+    patches.patch("made_up:scale", feature="zeroing")(lambda original, *args: 0)
+    assert load().scale(3) == 0
+    assert [entry.state for entry in patches.REGISTRY] == ["not needed", "applied"] and not caplog.records
+
+
+def test_an_extension_that_raises_leaves_the_import_and_the_others_alone(load, caplog):
+    patches.extend("made_up:Box", feature="lids")(lambda module: module.Box.lids.append("ours"))
+    patches.extend("made_up", feature="labels")(lambda module: setattr(module, "label", "ours"))
+    assert load().label == "ours"
+    assert [entry.state for entry in patches.REGISTRY] == ["off", "applied"]
+    assert "turned off lids: in this release of made_up, changing made_up:Box raises AttributeError" in caplog.text
+
+
+def test_importing_the_targets_tells_a_module_that_is_gone_from_a_library_that_is_not_installed(load):
+    for module in ("made_up", "made_up.gone", "not_installed"):
+        patches.patch(f"{module}:scale", feature=module)(lambda original, *args: 0)
+    patches.import_targets(patches.REGISTRY)
+    assert [entry.state for entry in patches.REGISTRY] == ["applied", "off", "waiting"]

@@ -12,7 +12,6 @@ from torch_mydev.device._utils import hidden
 from torch_mydev.device.streams import _DEVICE_TYPE
 from torch_mydev.patches import Function, patch
 
-_FEATURE = "leaving programs on the CPU alone"
 _is_requested = False
 
 
@@ -26,8 +25,8 @@ def is_in_use() -> bool:
     return _is_requested or _C.has_started()
 
 
-def hide_until_used(target: str) -> None:
-    @patch(target, feature=_FEATURE)
+def hide_until_used(target: str, user: str, *, is_optional: bool = False) -> None:
+    @patch(target, feature=f"keeping {user} off mydev until its first use", is_optional=is_optional)
     def _(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         if is_in_use():
             return original(*args, **kwargs)
@@ -36,15 +35,17 @@ def hide_until_used(target: str) -> None:
 
 
 def register() -> None:
-    hide_until_used("torch.utils.data.dataloader:_BaseDataLoaderIter.__init__")
-    hide_until_used("torch.distributed.checkpoint.filesystem:_write_files_from_queue")
+    hide_until_used("torch.utils.data.dataloader:_BaseDataLoaderIter.__init__", "DataLoader")
+    hide_until_used("torch.distributed.checkpoint.filesystem:_write_files_from_queue", "distributed checkpoints")
+
+    feature = "keeping torch.compile off mydev until its first use"
 
     # torch.compile asks these two about any function. Before the start, their answers are known.
-    @patch("torch._C:_accelerator_getDeviceIndex", feature=_FEATURE)
+    @patch("torch._C:_accelerator_getDeviceIndex", feature=feature)
     def _(original: Function) -> int:
         return original() if _C.has_started() else 0
 
-    @patch("torch._C:_accelerator_getStream", feature=_FEATURE)
+    @patch("torch._C:_accelerator_getStream", feature=feature)
     def _(original: Function, index: int, /) -> torch.Stream:
         if _C.has_started() or index != 0:
             return original(index)

@@ -2,22 +2,27 @@
 
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import UntypedStorage
-from torch.multiprocessing import reductions
 
 from torch_mydev import _C
 from torch_mydev.device._utils import uses_host_memory
-from torch_mydev.patches import Function, patch
+from torch_mydev.patches import Function, extend, patch
 
 _FEATURE = "sharing mydev tensors between processes"
 _REFUSAL = "Only the host engine can share a mydev tensor between processes. Share or send tensor.cpu() instead."
 
 
 def register() -> None:
-    ForkingPickler.register(UntypedStorage, _reduce_storage)
+    @extend("torch.multiprocessing.reductions:reduce_storage", feature=_FEATURE)
+    def _(module: ModuleType) -> None:
+        def reduce(storage: UntypedStorage) -> Any:
+            return _reduce_storage(storage) if storage.device.type == "mydev" else module.reduce_storage(storage)
+
+        ForkingPickler.register(UntypedStorage, reduce)
 
     @patch("torch:UntypedStorage.share_memory_", feature=_FEATURE)
     def _(original: Function, self: UntypedStorage, *args: Any, **kwargs: Any) -> UntypedStorage:
@@ -42,8 +47,6 @@ def _share(storage: UntypedStorage) -> UntypedStorage:
 
 
 def _reduce_storage(storage: UntypedStorage) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-    if storage.device.type != "mydev":
-        return reductions.reduce_storage(storage)
     if uses_host_memory():
         try:
             return _rebuild_shared, (_share(storage), storage.device)

@@ -1,6 +1,5 @@
 """Registers the torch.distributed backend "mydev", and has scripts written for "nccl" or "gloo" reach it."""
 
-import inspect
 import warnings
 from datetime import timedelta
 from types import ModuleType
@@ -10,22 +9,38 @@ import torch
 import torch.distributed as dist
 
 from torch_mydev import _C
-from torch_mydev._import_hooks import after_import
 from torch_mydev.device import current_device
-from torch_mydev.patches import Function, patch
+from torch_mydev.patches import Function, extend, patch
 
 _NAME = "mydev"
+_C10D = "torch.distributed.distributed_c10d"
+# Groups on the CPU go through _complete_group() too.
+_GROUP_METHODS = (
+    "_get_backend",
+    "_get_backend_name",
+    "_register_backend",
+    "_set_default_backend",
+    "_set_group_desc",
+    "_set_group_name",
+)
 
 
 def register() -> None:
     if not dist.is_available() or not dist.is_gloo_available():
         return
     dist.Backend.register_backend(_NAME, _create_backend, devices=["cpu", _NAME])
-    dist.Backend.backend_capability[dist.Backend.GLOO].append(_NAME)
-    feature = "process groups on mydev"
-    patch("torch.distributed.distributed_c10d:_new_process_group_helper", feature=feature)(_make_group)
-    patch("torch.distributed.distributed_c10d:_get_default_timeout", feature=feature)(_default_timeout)
-    after_import("torch.distributed._shard.sharded_tensor", _register_sharded_device)
+    feature = "'nccl', 'gloo' and the default backend on mydev"
+    needs = ["BackendConfig.get_device_backend_map", *(f"ProcessGroup.{method}" for method in _GROUP_METHODS)]
+    patch(f"{_C10D}:_new_process_group_helper", feature=feature, needs=needs)(_make_group)
+    extend(f"{_C10D}:Backend.backend_capability", feature=feature)(_offer_gloo)
+    patch(f"{_C10D}:_get_default_timeout", feature="asking for 'nccl' without a warning")(_default_timeout)
+    extend("torch.distributed._shard.sharded_tensor:_SHARDED_OPS", feature="ShardedTensor on ranks without a shard")(
+        _register_sharded_device
+    )
+
+
+def _offer_gloo(c10d: ModuleType) -> None:
+    c10d.Backend.backend_capability[c10d.Backend.GLOO].append(_NAME)
 
 
 def _create_backend(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
@@ -68,16 +83,24 @@ def _complete_group(group: Any, store: Any, backend: dist.Backend, timeout: time
         group._set_default_backend(types.GLOO if dist.Backend.GLOO in chosen.values() else types.CUSTOM)
 
 
-def _make_group(original: Function, *args: Any, **kwargs: Any) -> Any:
+def _make_group(
+    original: Function,
+    group_size: int,
+    group_rank: int,
+    global_ranks_in_group: Any,
+    backend: str,
+    *args: Any,
+    timeout: timedelta,
+    **kwargs: Any,
+) -> Any:
     """The function behind init_process_group() and new_group(): PyTorch has no hook for a built-in name."""
-    call = inspect.signature(original).bind(*args, **kwargs)
-    backend = call.arguments["backend"] = _translate(call.arguments["backend"])
+    backend = _translate(backend)
     # A bound device makes DeviceMesh call split_group(), which we lack. We connect at first use anyway.
-    if getattr(call.arguments.get("device_id"), "type", None) == _NAME:
-        call.arguments["device_id"] = None
-    group, store = original(*call.args, **call.kwargs)
+    if getattr(kwargs.get("device_id"), "type", None) == _NAME:
+        kwargs["device_id"] = None
+    group, store = original(group_size, group_rank, global_ranks_in_group, backend, *args, timeout=timeout, **kwargs)
     if type(group) is dist.ProcessGroup:
-        _complete_group(group, store, backend, call.arguments["timeout"])
+        _complete_group(group, store, backend, timeout)
     return group, store
 
 
@@ -89,12 +112,13 @@ def _default_timeout(original: Function, backend: str) -> timedelta:
 def _register_sharded_device(module: ModuleType) -> None:
     """On a rank that has no shard of it, a ShardedTensor would ask torch.cuda for its device."""
     getter = torch.Tensor.device.__get__
+    original = module._SHARDED_OPS[getter]
 
     @module.custom_sharded_op_impl(getter)
     def _(types: Any, args: Any, kwargs: Any, group: Any) -> torch.device:
-        is_ours = group is not None and torch.device(_NAME) in group._device_types
+        is_ours = torch.device(_NAME) in getattr(group, "_device_types", ())
         if is_ours and not args[0].local_shards():
             place = args[0].metadata().shards_metadata[0].placement.device()
             if place.type != "cuda":
                 return torch.device(_NAME, current_device()) if place.type == _NAME else place
-        return module._SHARDED_OPS[getter](types, args, kwargs, group)
+        return original(types, args, kwargs, group)

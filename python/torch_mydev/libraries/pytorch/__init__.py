@@ -1,0 +1,29 @@
+"""Adapts the parts of PyTorch that name their devices, or that turn to any accelerator unasked. One module each."""
+
+from torch_mydev.libraries.pytorch import (
+    backend_flags,
+    captured_steps,
+    dlpack,
+    exit,
+    first_use,
+    flop_counter,
+    multiprocessing,
+    optimizers,
+    process_group,
+    serialization,
+    torchscript,
+)
+
+
+def register() -> None:
+    backend_flags.register()
+    captured_steps.register()
+    dlpack.register()
+    exit.register()
+    first_use.register()
+    flop_counter.register()
+    multiprocessing.register()
+    optimizers.register()
+    process_group.register()
+    serialization.register()
+    torchscript.register()
