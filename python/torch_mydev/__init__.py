@@ -1,4 +1,7 @@
-"""Importing this package adds the device "mydev" to PyTorch. The engine starts at the device's first use."""
+"""Importing this package adds the device "mydev" to PyTorch. The engine starts at the device's first use.
+
+`cmake_prefix_path` is the folder in which CMake finds the C++ package.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Your own CUDA kernels, and a view of the compiler behind the built-in ones. See docs/own-kernels.md."""
+"""Your own CUDA kernels, and a view of the compiler behind the built-in ones."""
 
 from collections.abc import Sequence
 from typing import Any

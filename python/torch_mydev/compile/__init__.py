@@ -1,4 +1,4 @@
-"""torch.compile on mydev. Importing this is cheap: it registers with Dynamo and Inductor when they are imported."""
+"""torch.compile on mydev. It registers with Dynamo and Inductor when they are imported."""
 
 import importlib
 from collections.abc import Callable, Sequence

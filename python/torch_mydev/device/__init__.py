@@ -1,7 +1,12 @@
-"""`torch.mydev`, which mirrors `torch.cuda`. docs/moving-from-cuda.md lists every name."""
+"""The mirror of `torch.cuda`.
+
+`default_generators` holds each device's generator; `has_half` is true and `has_magma` false.
+`OutOfMemoryError` and `AcceleratorError` are PyTorch's own.
+`compile_kernel` is also in `torch_mydev.kernels`, and `get_amp_supported_dtype` in `torch.mydev.amp`.
+"""
 
 # ruff: noqa: F401, F403
-from typing import Any
+from typing import Any as _Any
 
 from torch import AcceleratorError, OutOfMemoryError
 
@@ -27,7 +32,7 @@ has_half = True
 has_magma = False
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> _Any:
     # C++ can start the engine too, so this is no plain variable. Checkpointing saves our RNG state only if it is true.
     if name == "_initialized":
         return _C.has_started()

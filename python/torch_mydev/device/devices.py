@@ -47,11 +47,12 @@ def init() -> None:
 
 
 def is_initialized() -> bool:
+    """Whether the engine has started, and this process can use it."""
     return _C.has_started() and not _C.in_bad_fork()
 
 
 def device_count() -> int:
-    """Zero, with a warning that says why, if the device is not available. It opens NVIDIA's driver, if there is one."""
+    """The number of devices: zero, with a warning that says why, if none is available. It opens any NVIDIA driver."""
     try:
         return _C.count_devices()
     except RuntimeError as error:
@@ -72,6 +73,7 @@ def is_available() -> bool:
 
 
 def current_device() -> int:
+    """The index of the calling thread's device."""
     return ordinal(None)
 
 
@@ -133,20 +135,24 @@ class DeviceProperties:
 
 
 def get_device_properties(device: DeviceLike = None) -> DeviceProperties:
+    """A device's `name`, `uuid`, `total_memory`, `multi_processor_count` and more, under torch.cuda's names."""
     fields = _C.device_properties(ordinal(device))
     return DeviceProperties(**{**fields, "uuid": UUID(bytes=fields["uuid"])})
 
 
 def get_device_name(device: DeviceLike = None) -> str:
+    """The name of the GPU, or of what stands in for one."""
     return get_device_properties(device).name
 
 
 def get_device_capability(device: DeviceLike = None) -> tuple[int, int]:
+    """The compute capability, such as (8, 0); (0, 0) on the host engine."""
     properties = get_device_properties(device)
     return properties.major, properties.minor
 
 
 def can_device_access_peer(device: DeviceLike, peer_device: DeviceLike) -> bool:
+    """Whether `device` can address the memory of `peer_device`."""
     return _C.can_access_peer(ordinal(device), ordinal(peer_device))
 
 
@@ -156,4 +162,5 @@ def is_bf16_supported(including_emulation: bool = True) -> bool:
 
 
 def is_tf32_supported() -> bool:
+    """Whether the current device's tensor cores multiply tf32, as they do from capability 8.0."""
     return get_device_capability() >= (8, 0)

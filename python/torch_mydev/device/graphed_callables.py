@@ -1,4 +1,4 @@
-"""make_graphed_callables: modules and functions whose forward and backward passes are each one graph."""
+"""Modules and functions whose forward and backward passes are each one graph."""
 
 from collections.abc import Callable
 from typing import Any
@@ -94,7 +94,7 @@ def make_graphed_callables(
     allow_unused_input: bool = False,
     pool: PoolHandle | None = None,
 ) -> Any:
-    """Takes a callable and its arguments, or a tuple of each in the order in which they will run."""
+    """Returns callables that replay. It takes one and its arguments, or a tuple of each in the order of their calls."""
     if torch.is_autocast_enabled("mydev") and torch.is_autocast_cache_enabled():
         raise RuntimeError(
             "make_graphed_callables() cannot use autocast's cache. Pass cache_enabled=False to autocast."

@@ -39,6 +39,7 @@ class Graph:
         self._recording, self._pool = _C.Graph(pool[1]), pool
 
     def capture_end(self) -> None:
+        """Ends the recording, which can then be replayed."""
         self._require_recording("capture_end").end_capture()
 
     def replay(self) -> None:

@@ -59,35 +59,42 @@ def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, int]]
 
 
 def memory_stats_as_nested_dict(device: DeviceLike = None) -> dict[str, Any]:
+    """`memory_stats()`, with a level for each part of a key."""
     return torch._C._accelerator_getDeviceStats(ordinal(device))
 
 
 def memory_stats(device: DeviceLike = None) -> OrderedDict[str, int]:
-    """The keys are those of torch.cuda.memory_stats(), such as "allocated_bytes.all.peak"."""
+    """The allocator's statistics, under torch.cuda's keys, such as "allocated_bytes.all.peak"."""
     return OrderedDict(sorted(_leaves(memory_stats_as_nested_dict(device))))
 
 
 def memory_allocated(device: DeviceLike = None) -> int:
+    """The bytes that tensors hold."""
     return memory_stats_as_nested_dict(device)["allocated_bytes"]["all"]["current"]
 
 
 def max_memory_allocated(device: DeviceLike = None) -> int:
+    """The peak of `memory_allocated()` since the start, or since the peaks were reset."""
     return memory_stats_as_nested_dict(device)["allocated_bytes"]["all"]["peak"]
 
 
 def memory_reserved(device: DeviceLike = None) -> int:
+    """The bytes that the allocator holds, in use or cached."""
     return memory_stats_as_nested_dict(device)["reserved_bytes"]["all"]["current"]
 
 
 def max_memory_reserved(device: DeviceLike = None) -> int:
+    """The peak of `memory_reserved()` since the start, or since the peaks were reset."""
     return memory_stats_as_nested_dict(device)["reserved_bytes"]["all"]["peak"]
 
 
 def reset_peak_memory_stats(device: DeviceLike = None) -> None:
+    """Sets each peak to the current value."""
     torch.accelerator.reset_peak_memory_stats(ordinal(device))
 
 
 def reset_accumulated_memory_stats(device: DeviceLike = None) -> None:
+    """Sets the totals of what was allocated and freed to zero."""
     torch.accelerator.reset_accumulated_memory_stats(ordinal(device))
 
 
@@ -128,6 +135,7 @@ def ipc_collect() -> None:
 
 
 def get_allocator_backend() -> str:
+    """Always "native"."""
     return "native"
 
 
@@ -137,6 +145,7 @@ def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
 
 
 def device_memory_used(device: DeviceLike = None) -> int:
+    """The total bytes of `mem_get_info()`, less the free ones."""
     free, total = mem_get_info(device)
     return total - free
 
@@ -149,10 +158,12 @@ def set_per_process_memory_fraction(fraction: float, device: DeviceLike = None) 
 
 
 def get_per_process_memory_fraction(device: DeviceLike = None) -> float:
+    """The share of the device's memory that the allocator may use."""
     return _C.memory_fraction(ordinal(device))
 
 
 def host_memory_stats_as_nested_dict() -> dict[str, Any]:
+    """`host_memory_stats()`, with a level for each part of a key."""
     return _C.host_memory_stats()
 
 
@@ -162,8 +173,10 @@ def host_memory_stats() -> OrderedDict[str, int]:
 
 
 def reset_accumulated_host_memory_stats() -> None:
+    """Sets pinned memory's totals to zero."""
     _C.reset_accumulated_host_memory_stats()
 
 
 def reset_peak_host_memory_stats() -> None:
+    """Sets pinned memory's peaks to the current values."""
     _C.reset_peak_host_memory_stats()

@@ -38,15 +38,18 @@ def get_rng_state(device: DeviceLike = "mydev") -> torch.Tensor:
 
 
 def get_rng_state_all() -> list[torch.Tensor]:
+    """Each device's state."""
     return [get_rng_state(index) for index in range(device_count())]
 
 
 def set_rng_state(new_state: torch.Tensor, device: DeviceLike = "mydev") -> None:
+    """Restores what `get_rng_state()` returned, here or in torch.cuda."""
     with torch._C._DisableFuncTorch():
         _generator_at_rest(device).set_state(new_state.contiguous())
 
 
 def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:
+    """Restores what `get_rng_state_all()` returned."""
     for index, state in enumerate(new_states):
         set_rng_state(state, index)
 
@@ -62,12 +65,15 @@ def manual_seed_all(seed: int) -> None:
 
 
 def seed() -> None:
+    """Gives the current device a random seed."""
     _generator().seed()
 
 
 def seed_all() -> None:
+    """Gives all devices one random seed."""
     manual_seed_all(secrets.randbits(64))
 
 
 def initial_seed() -> int:
+    """The current device's seed."""
     return _generator().initial_seed()

@@ -53,6 +53,7 @@ class Stream(torch.Stream):
 
     @property
     def priority(self) -> int:
+        """0, or -1 for an urgent stream."""
         return _C.stream_priority(self.device_index, self.stream_id)
 
     @property
@@ -64,6 +65,7 @@ class Stream(torch.Stream):
 
     @staticmethod
     def priority_range() -> tuple[int, int]:
+        """The least and the most urgent priority."""
         return 0, -1
 
     def __repr__(self) -> str:
@@ -83,15 +85,18 @@ def _stream_with_id(index: int, stream_id: int, cls: type[Stream] = Stream) -> A
 
 
 def get_stream_from_external(data_ptr: int, device: DeviceLike = None) -> Stream:
+    """The `ExternalStream` for a driver's handle."""
     return ExternalStream(data_ptr, device)
 
 
 def current_stream(device: DeviceLike = None) -> Stream:
+    """The stream on which the calling thread queues a device's work."""
     index = ordinal(device)
     return _stream_with_id(index, _C.current_stream_id(index))
 
 
 def default_stream(device: DeviceLike = None) -> Stream:
+    """The stream that is current until another is set."""
     return _stream_with_id(ordinal(device), 0)
 
 
@@ -122,10 +127,12 @@ class StreamContext:
 
 
 def stream(stream: torch.Stream | None) -> StreamContext:
+    """The `StreamContext` of a stream."""
     return StreamContext(stream)
 
 
 def is_current_stream_capturing() -> bool:
+    """Whether a graph is recording the current stream."""
     return _C.is_current_stream_capturing()
 
 
@@ -139,4 +146,5 @@ def set_sync_debug_mode(debug_mode: int | str) -> None:
 
 
 def get_sync_debug_mode() -> int:
+    """The number of the mode that `set_sync_debug_mode()` set."""
     return _sync_debug_mode

@@ -19,10 +19,12 @@ class Aggregated:
 
     @property
     def placement(self) -> str:
+        """Either "sharded" or "replicated"."""
         return "replicated" if self.dim is None else "sharded"
 
     @property
     def shape(self) -> torch.Size:
+        """The whole tensor's shape."""
         sizes = list(self.shards[0].shape)
         if self.dim is not None:
             sizes[self.dim] = sum(part.shape[self.dim] for part in self.shards)
@@ -30,10 +32,12 @@ class Aggregated:
 
     @property
     def dtype(self) -> torch.dtype:
+        """The dtype of every shard."""
         return self.shards[0].dtype
 
     @property
     def devices(self) -> tuple[torch.device, ...]:
+        """Each shard's device."""
         return tuple(part.device for part in self.shards)
 
     def full(self, device: Name = "") -> torch.Tensor:

@@ -10,10 +10,10 @@ from torch_mydev.distribute.values import PerReplica
 
 
 class Batch(NamedTuple):
+    """A dataset's batch with a PerReplica in the place of each tensor, and each replica's share of its examples."""
+
     data: Any
-    """The dataset's batch, with a PerReplica in the place of each tensor."""
     weights: tuple[float, ...]
-    """Each replica's share of the examples. They sum to 1."""
 
 
 def _split(batch: Any, devices: Sequence[torch.device]) -> Batch:

@@ -24,11 +24,14 @@ def replica_id() -> int:
 
 
 class DeviceGroup:
+    """Distinct devices of this process, each of which runs one replica of a computation."""
+
     def __init__(self, devices: Name | Iterable[Name]) -> None:
         self.names = resolve_distinct(devices)
 
     @property
     def devices(self) -> tuple[torch.device, ...]:
+        """Each replica's device."""
         return tuple(name.device for name in self.names)
 
     def __len__(self) -> int:

@@ -19,6 +19,8 @@ _scope: ContextVar[Parts | None] = ContextVar("device_scope", default=None)
 
 @dataclass(frozen=True)
 class DeviceName:
+    """A complete name, which prints as "/job:localhost/replica:0/task:0/device:MYDEV:1"."""
+
     job: str
     replica: int
     task: int

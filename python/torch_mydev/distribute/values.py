@@ -23,6 +23,7 @@ class PerReplica:
 
     @property
     def devices(self) -> tuple[torch.device, ...]:
+        """The device of each replica's tensor or module."""
         return tuple(map(_device_of, self.values))
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""Sharing memory with other libraries, in both directions. See docs/sharing-memory.md."""
+"""Sharing memory with other libraries, in both directions."""
 
 from torch_mydev.interop._export import ExportedTensor, export
 from torch_mydev.interop._import import as_tensor

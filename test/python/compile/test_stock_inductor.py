@@ -73,7 +73,9 @@ def test_cpu_graphs_get_stock_code_and_the_host_engine_gets_its_kernels(run_pyth
 
 @pytest.mark.host_engine
 def test_an_inductor_that_our_backend_does_not_fit_still_compiles_for_the_cpu(run_python):
-    moved = "import torch._inductor.compile_fx; del torch._inductor.utils.get_first_incompatible_cudagraph_node\n"
+    # PyTorch's own users of the name have it by then.
+    moved = "import torch._inductor.compile_fx, torch._dynamo.backends.cudagraphs\n"
+    moved += "del torch._inductor.utils.get_first_incompatible_cudagraph_node\n"
     result = run_python(moved + GENERATE, DEVICE="cpu", WITH_US=1, MYDEV_AUTOLOAD=None)
     assert result.returncode == 0, result.stderr
     assert "cpp_fused" in json.loads(result.stdout)["halves"]
