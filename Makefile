@@ -10,7 +10,7 @@ UPSTREAM := OMP_NUM_THREADS=1 $(BIN)/python test/conformance/upstream.py $(PYTOR
 CPP_FILES = $(shell git ls-files '*.h' '*.cc' '*.cpp' '*.cu' '*.cuh')
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 
-.PHONY: demo build test conformance upstream bench lint format tidy sanitize install-check gpu-kit gpu-check clean
+.PHONY: demo build test conformance upstream bench lint format tidy standalone sanitize install-check gpu-kit gpu-check clean
 
 demo: build
 	$(BIN)/python examples/generate.py
@@ -41,7 +41,7 @@ test: build
 	MYDEV_ENGINE=host $(CONFORM) --share 0.1
 	MYDEV_ENGINE=sim $(CONFORM) --share 0.1
 
-conformance: build upstream
+conformance: build standalone upstream
 	MYDEV_ENGINE=host $(CONFORM) --dtypes $(DTYPES)
 	MYDEV_ENGINE=sim $(CONFORM) --dtypes $(DTYPES)
 	MYDEV_ENGINE=host $(CONFORM) --compiled
@@ -68,6 +68,7 @@ lint: .venv/.requirements
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python scripts/check_layout.py
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 
 format: .venv/.requirements
@@ -75,8 +76,8 @@ format: .venv/.requirements
 	$(BIN)/ruff format .
 	@$(BIN)/clang-format -i $(CPP_FILES)
 
-tidy: build
-	$(BIN)/python scripts/tidy.py build
+tidy standalone: build
+	$(BIN)/python scripts/check_cpp.py $@ build
 
 sanitize: sanitize-address sanitize-thread
 

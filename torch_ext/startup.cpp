@@ -41,7 +41,7 @@ void StartOnce() {
   static bool installed = false;
   const std::lock_guard lock(*mutex);
   if (std::exchange(installed, true)) return;
-  InstallOpTable();
+  InstallOpTables();
   SettleAutogradThreads();
   started.store(true, std::memory_order_release);
   if (const mydev::EngineChoice& choice = mydev::GetEngineChoice(); choice.gpu_unusable) {

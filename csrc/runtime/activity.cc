@@ -42,6 +42,7 @@ Recorder& GetRecorder() {
 
 std::atomic<bool> recording = false;
 thread_local std::vector<uint64_t> causes;
+thread_local uint64_t work_queued = 0;
 
 absl::Status EnsureOrigin(Stream stream) {
   Recorder& recorder = GetRecorder();
@@ -90,7 +91,10 @@ void PopActivityCause() {
 }
 
 // A failure here loses one entry of the profile; the work itself will report it.
+uint64_t WorkQueuedByThread() { return work_queued; }
+
 ActivityScope::ActivityScope(ActivityKind kind, std::string_view name, Stream stream) {
+  ++work_queued;
   if (!recording.load(std::memory_order_relaxed) || CaptureOf(stream) || !EnsureOrigin(stream).ok()) return;
   timed_ = std::make_unique<Timed>();
   timed_->activity = {kind, std::string(name), stream, causes.empty() ? 0 : causes.back()};

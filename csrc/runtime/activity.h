@@ -31,6 +31,9 @@ absl::StatusOr<std::vector<Activity>> StopRecordingActivities();
 void PushActivityCause(uint64_t cause);
 void PopActivityCause();
 
+// How many ActivityScopes this thread has opened, recording or not.
+uint64_t WorkQueuedByThread();
+
 // Records what is queued on the stream during its life as one activity. Nearly free unless recording.
 class ActivityScope {
  public:

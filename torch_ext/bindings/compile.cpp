@@ -15,6 +15,7 @@
 #include "csrc/cuda/kernel.h"
 #include "csrc/runtime/runtime.h"
 #include "torch_ext/bindings/bindings.h"
+#include "torch_ext/bridge/devices.h"
 #include "torch_ext/bridge/errors.h"
 #include "torch_ext/bridge/tensors.h"
 #include "torch_ext/device/streams.h"
@@ -116,7 +117,7 @@ c10::DimVector ToDims(const py::tuple& numbers) {
 
 py::object EmptyStrided(const py::tuple& sizes, const py::tuple& strides, py::handle dtype, int index) {
   TORCH_CHECK_TYPE(THPDtype_Check(dtype.ptr()), "Expected a dtype, but got ", Py_TYPE(dtype.ptr())->tp_name);
-  const c10::DeviceGuard guard(DeviceAt(ResolveDeviceIndex(index)));
+  const c10::DeviceGuard guard(bridge::ToAtenDevice(ResolveDeviceIndex(index)));
   const at::ScalarType type = reinterpret_cast<THPDtype*>(dtype.ptr())->scalar_type;
   return py::reinterpret_steal<py::object>(THPVariable_Wrap(NewTensor(ToDims(sizes), ToDims(strides), type)));
 }

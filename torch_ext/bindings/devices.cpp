@@ -13,7 +13,7 @@
 #include "torch_ext/device/registration.h"
 #include "torch_ext/device/startup.h"
 #include "torch_ext/device/streams.h"
-#include "torch_ext/dispatch/fallback.h"
+#include "torch_ext/dispatch/fallback_log.h"
 
 namespace torch_mydev {
 namespace {

@@ -10,10 +10,11 @@
 #include "csrc/runtime/allocators.h"
 #include "csrc/runtime/runtime.h"
 #include "torch_ext/bindings/bindings.h"
+#include "torch_ext/bridge/devices.h"
 #include "torch_ext/bridge/errors.h"
+#include "torch_ext/bridge/storage.h"
 #include "torch_ext/bridge/tensors.h"
 #include "torch_ext/device/startup.h"
-#include "torch_ext/device/storage.h"
 #include "torch_ext/device/streams.h"
 
 namespace torch_mydev {
@@ -28,7 +29,7 @@ bool EngineUsesHostMemory() { return mydev::GetEngine().traits().host_memory; }
 
 // Bytes of `owner`, which the tensor keeps alive. Without a device, they are on the CPU.
 at::Tensor BorrowBytes(uintptr_t address, int64_t bytes, std::optional<int> index, py::object owner) {
-  const c10::Device device = index ? DeviceAt(ResolveDeviceIndex(*index)) : c10::Device(c10::kCPU);
+  const c10::Device device = index ? bridge::ToAtenDevice(ResolveDeviceIndex(*index)) : c10::Device(c10::kCPU);
   const auto give_back = [device, owner = owner.release()](void*) {
     if (!Py_IsInitialized()) return;
     std::shared_ptr<void> reference(nullptr, [owner](void*) {

@@ -14,6 +14,7 @@
 #include "csrc/cuda/kernel.h"
 #include "csrc/runtime/runtime.h"
 #include "torch_ext/bindings/bindings.h"
+#include "torch_ext/bridge/devices.h"
 #include "torch_ext/bridge/errors.h"
 #include "torch_ext/bridge/tensors.h"
 #include "torch_ext/bridge/types.h"
@@ -90,7 +91,7 @@ class ArgumentPacker {
     if (value_.is_none()) return nullptr;
     TORCH_CHECK_TYPE(THPVariable_Check(value_.ptr()), WrongKind("a tensor or None"));
     const at::Tensor& tensor = THPVariable_Unpack(value_.ptr());
-    const std::string wanted = device_ ? DeviceAt(*device_).str() : "mydev";
+    const std::string wanted = device_ ? bridge::ToAtenDevice(*device_).str() : "mydev";
     TORCH_CHECK(tensor.is_privateuseone() && device_.value_or(tensor.get_device()) == tensor.get_device(),
                 Complaint(c10::str("is on ", tensor.device(), ". Move it with .to(\"", wanted, "\").")));
     const absl::StatusOr<mydev::Tensor> backend = bridge::GetTensor(tensor);
@@ -164,7 +165,8 @@ class UserKernel {
     const mydev::Stream stream =
         chosen ? FromTorchStream(*chosen) : mydev::CurrentStream(ResolveDeviceIndex(packer.device().value_or(-1)));
     TORCH_CHECK(packer.device().value_or(stream.device) == stream.device, name_, "(): the stream is on ",
-                DeviceAt(stream.device), ", but the tensors are on ", DeviceAt(*packer.device()), ".");
+                bridge::ToAtenDevice(stream.device), ", but the tensors are on ",
+                bridge::ToAtenDevice(*packer.device()), ".");
     Check(packer.Launch(kernel_, stream, {ToDim3(grid, "grid"), ToDim3(block, "block"), shared_bytes}));
   }
 

@@ -5,7 +5,7 @@
 #include "csrc/runtime/allocators.h"
 #include "torch_ext/bindings/bindings.h"
 #include "torch_ext/bridge/errors.h"
-#include "torch_ext/device/storage.h"
+#include "torch_ext/bridge/storage.h"
 #include "torch_ext/device/streams.h"
 
 namespace torch_mydev {

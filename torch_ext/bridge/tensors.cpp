@@ -4,9 +4,8 @@
 
 #include "csrc/runtime/runtime.h"
 #include "torch_ext/bridge/devices.h"
+#include "torch_ext/bridge/storage.h"
 #include "torch_ext/bridge/types.h"
-#include "torch_ext/device/lazy_clone.h"
-#include "torch_ext/device/storage.h"
 
 namespace torch_mydev::bridge {
 namespace {
@@ -43,7 +42,8 @@ absl::Status CheckReplacement(const at::Tensor& target, const mydev::Tensor& con
 }
 
 c10::Storage NewStorage(const mydev::BufferPtr& buffer) {
-  return {c10::Storage::use_byte_size_t(), buffer->size(), ToDataPtr(buffer), DeviceAllocator(), /*resizable=*/true};
+  return {c10::Storage::use_byte_size_t(), buffer->size(), ToDataPtr(buffer), c10::GetAllocator(c10::kPrivateUse1),
+          /*resizable=*/true};
 }
 
 void SetGeometry(c10::TensorImpl& impl, const mydev::Tensor& tensor) {

@@ -11,9 +11,9 @@
 #include "csrc/cuda/pointwise/elementwise.h"
 #include "csrc/runtime/memory.h"
 #include "torch_ext/bridge/devices.h"
+#include "torch_ext/bridge/storage.h"
 #include "torch_ext/device/graph.h"
 #include "torch_ext/device/host_graph.h"
-#include "torch_ext/device/lazy_clone.h"
 #include "torch_ext/dispatch/alias.h"
 #include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
@@ -172,7 +172,7 @@ at::Tensor& FillFromTensor(at::Tensor& self, const at::Tensor& value) {
 
 }  // namespace
 
-MYDEV_COMMON_OPS(table) { table.AddBare("copy_", torch::CppFunction(&Copy)); }
+MYDEV_COMMON_OPS(table) { table.Add("copy_", &Copy, kNoScope); }
 
 MYDEV_CUDA_OPS(table) {
   table.Add("_local_scalar_dense", &Item);

@@ -8,8 +8,8 @@
 #include <array>
 #include <cmath>
 #include <limits>
-
-#include "torch_ext/dispatch/portable.h"
+#include "torch_ext/dispatch/operands.h"
+#include "torch_ext/dispatch/reuse_aten.h"
 
 namespace torch_mydev {
 namespace {
@@ -98,7 +98,7 @@ void AddEncoderAttention(OpTable& table) {
 
 MYDEV_COMMON_OPS(table) {
   AddEncoderAttention(table);
-  AddPortable(table, {"_transformer_encoder_layer_fwd"});
+  ReuseAten(table, {"_transformer_encoder_layer_fwd"});
 }
 
 }  // namespace torch_mydev

@@ -1,19 +1,19 @@
 // Nested tensors: the strided layout, and the dense ops that the jagged layout, written in Python, is built on.
 #include <ATen/NestedTensorImpl.h>
-#include <ATen/native/nested/NestedTensorUtils.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/native_layer_norm.h>
 #include <ATen/ops/searchsorted.h>
 
+#include "torch_ext/aten/tensor_impls.h"
 #include "torch_ext/common/encoder_attention.h"
-#include "torch_ext/dispatch/layout_table.h"
-#include "torch_ext/dispatch/portable.h"
+#include "torch_ext/dispatch/operands.h"
+#include "torch_ext/dispatch/reuse_aten.h"
 
 namespace torch_mydev {
 namespace {
 
-constexpr std::string_view kPortable =
+constexpr std::string_view kReused =
     "_nested_tensor_size _nested_tensor_strides _nested_tensor_storage_offsets _nested_from_padded_and_nested_example "
     "to_padded_tensor values unbind alias detach clone copy _to_copy empty_like ones_like is_same_size is_pinned "
     "_pin_memory cat chunk narrow select _nested_select_backward split_with_sizes squeeze unsqueeze transpose view "
@@ -68,12 +68,12 @@ at::Tensor PaddedToJagged(const at::Tensor& padded, at::TensorList all_offsets, 
 }  // namespace
 
 MYDEV_COMMON_OPS(table) {
-  AddPortable(table, {"_nested_view_from_buffer", "_nested_compute_contiguous_strides_offsets", "_nested_from_padded",
-                      "_nested_tensor_from_mask", "_nested_tensor_from_mask_left_aligned"});
-  LayoutTable nested(c10::DispatchKey::NestedTensor);
+  ReuseAten(table, {"_nested_view_from_buffer", "_nested_compute_contiguous_strides_offsets", "_nested_from_padded",
+                    "_nested_tensor_from_mask", "_nested_tensor_from_mask_left_aligned"});
+  OpTable& nested = OpTable::For(c10::DispatchKey::NestedTensor);
   nested.Add("native_layer_norm", &NestedLayerNorm);
   AddEncoderAttention(nested);
-  nested.AddRemaining(kPortable);
+  ReuseAten(nested, nested.Missing(kReused));
 }
 
 MYDEV_CUDA_OPS(table) {

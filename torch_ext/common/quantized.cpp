@@ -2,13 +2,12 @@
 #include <ATen/ops/empty.h>
 #include <ATen/quantized/QTensorImpl.h>
 #include <ATen/quantized/Quantizer.h>
-
-#include "torch_ext/dispatch/layout_table.h"
+#include "torch_ext/dispatch/reuse_aten.h"
 
 namespace torch_mydev {
 namespace {
 
-constexpr std::string_view kPortableInQuantized =
+constexpr std::string_view kReusedInQuantized =
     "_empty_affine_quantized empty empty_like empty_quantized empty_strided as_strided view _reshape_alias squeeze "
     "unsqueeze unfold set qscheme q_scale q_zero_point q_per_channel_axis q_per_channel_scales "
     "q_per_channel_zero_points";
@@ -69,12 +68,12 @@ at::Tensor EmptyPerChannel(at::IntArrayRef sizes, const at::Tensor& scales, cons
 }  // namespace
 
 MYDEV_COMMON_OPS(table) {
-  LayoutTable quantized(c10::DispatchKey::Quantized);
-  quantized.AddBare("copy_", torch::CppFunction(&CopyQuantized));
-  quantized.AddBare("_to_copy", torch::CppFunction(&MoveQuantized));
-  quantized.AddBare("clone", torch::CppFunction(&CloneQuantized));
-  quantized.AddBare("_empty_per_channel_affine_quantized", torch::CppFunction(&EmptyPerChannel));
-  quantized.AddRemaining(kPortableInQuantized);
+  OpTable& quantized = OpTable::For(c10::DispatchKey::Quantized);
+  quantized.Add("copy_", &CopyQuantized, kNoScope);
+  quantized.Add("_to_copy", &MoveQuantized, kNoScope);
+  quantized.Add("clone", &CloneQuantized, kNoScope);
+  quantized.Add("_empty_per_channel_affine_quantized", &EmptyPerChannel, kNoScope);
+  ReuseAten(quantized, quantized.Missing(kReusedInQuantized));
 }
 
 }  // namespace torch_mydev

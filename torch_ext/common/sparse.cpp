@@ -1,8 +1,6 @@
 // Sparse tensors. Their structure, conversions and elementwise ops run on the device, as does the arithmetic that
-// sparse gradients need. Products and other sparse arithmetic take the CPU road.
+// sparse gradients need. Products and other sparse arithmetic go to the fallback.
 #include <ATen/ExpandUtils.h>
-#include <ATen/native/DispatchStub.h>
-#include <ATen/native/SparseTensorUtils.h>
 #include <ATen/ops/_sparse_coo_tensor_unsafe.h>
 #include <ATen/ops/_unique2.h>
 #include <ATen/ops/arange.h>
@@ -10,32 +8,28 @@
 #include <ATen/ops/result_type.h>
 #include <ATen/ops/searchsorted.h>
 #include <ATen/ops/stack.h>
-
-#include "torch_ext/dispatch/layout_table.h"
-#include "torch_ext/dispatch/out_forms.h"
-#include "torch_ext/dispatch/portable.h"
-
-namespace at::native {
-// libtorch exports this stub, but does not ship its header.
-DECLARE_DISPATCH(Tensor (*)(const Tensor&, IntArrayRef), flatten_indices_stub)
-}  // namespace at::native
+#include "torch_ext/aten/stubs.h"
+#include "torch_ext/aten/tensor_impls.h"
+#include "torch_ext/dispatch/op_table.h"
+#include "torch_ext/dispatch/operands.h"
+#include "torch_ext/dispatch/reuse_aten.h"
 
 namespace torch_mydev {
 namespace {
 
-constexpr std::string_view kPortableInAllLayouts =
+constexpr std::string_view kReusedInAllLayouts =
     "empty empty_like zeros zero clone copy resize_as_sparse is_pinned _pin_memory sparse_dim dense_dim _nnz values "
     "_to_dense _to_sparse _to_sparse_csr _to_sparse_csc _to_sparse_bsr _to_sparse_bsc "
     "abs asin asinh atan atanh ceil conj_physical deg2rad erf erfinv expm1 floor frac isinf isnan isneginf isposinf "
     "log1p neg rad2deg relu round sgn sign signbit sin sinh sqrt tan tanh threshold_backward trunc "
     // These go on to out= forms or other ops, which have entries of their own.
     "add mul sum ";
-constexpr std::string_view kPortableInCoo =
+constexpr std::string_view kReusedInCoo =
     "_sparse_coo_tensor_with_dims _sparse_coo_tensor_with_dims_and_tensors copy_sparse_to_sparse sparse_resize "
     "sparse_resize_and_clear _dimI _dimV _indices _values indices is_coalesced _coalesced _sparse_broadcast_to cat "
     "narrow_copy permute unsqueeze view_as_real view_as_complex any div floor_divide nan_to_num native_norm norm pow "
     "sub";
-constexpr std::string_view kPortableInCompressed =
+constexpr std::string_view kReusedInCompressed =
     "crow_indices col_indices ccol_indices row_indices resize select select_copy fill normal angle _conj_physical";
 
 void RequireKernel(bool condition) {
@@ -139,28 +133,28 @@ at::Tensor ExpandRows(const at::Tensor& row_starts, const at::Tensor& columns, b
 
 MYDEV_COMMON_OPS(table) {
   at::native::flatten_indices_stub.set_privateuse1_dispatch_ptr(&FlattenIndices);
-  AddPortable(table, {"_to_sparse", "_to_sparse.sparse_dim", "_to_sparse_csr", "_to_sparse_csc", "_to_sparse_bsr",
-                      "_to_sparse_bsc"});
+  ReuseAten(table, {"_to_sparse", "_to_sparse.sparse_dim", "_to_sparse_csr", "_to_sparse_csc", "_to_sparse_bsr",
+                    "_to_sparse_bsc"});
 
-  LayoutTable coo(c10::DispatchKey::Sparse);
+  OpTable& coo = OpTable::For(c10::DispatchKey::Sparse);
   coo.Add("add.out", &Add);
   if (mydev::GetEngine().traits().host_memory) {
-    coo.AddCpuRoad("mul.out");
+    coo.Add("mul.out", &FallBack);
   } else {
     coo.Add("mul.out", &MultiplySparse);
     coo.Add("_coalesce", &Coalesce);
     coo.Add("sparse_mask", &SparseMask);
   }
-  coo.AddRemaining(mydev::Cat(kPortableInAllLayouts, kPortableInCoo));
+  ReuseAten(coo, coo.Missing(mydev::Cat(kReusedInAllLayouts, kReusedInCoo)));
 
-  LayoutTable compressed(c10::DispatchKey::SparseCsr);
-  compressed.AddCpuRoad("add.out");
-  compressed.AddRemaining(mydev::Cat(kPortableInAllLayouts, kPortableInCompressed));
+  OpTable& compressed = OpTable::For(c10::DispatchKey::SparseCsr);
+  compressed.Add("add.out", &FallBack);
+  ReuseAten(compressed, compressed.Missing(mydev::Cat(kReusedInAllLayouts, kReusedInCompressed)));
 }
 
 MYDEV_CUDA_OPS(table) {
-  AddFromFunctional(table, "_convert_indices_from_coo_to_csr", "out", &CompressRows);
-  AddFromFunctional(table, "_convert_indices_from_csr_to_coo", "out", &ExpandRows);
+  table.Add("_convert_indices_from_coo_to_csr", "out", &CompressRows);
+  table.Add("_convert_indices_from_csr_to_coo", "out", &ExpandRows);
 }
 
 }  // namespace torch_mydev

@@ -3,8 +3,9 @@
 #include <ATen/ops/batch_norm_update_stats.h>
 #include <ATen/ops/native_batch_norm_backward.h>
 
-#include "torch_ext/cuda/norm/normalize.h"
-#include "torch_ext/dispatch/out_forms.h"
+#include "torch_ext/aten/checks.h"
+#include "torch_ext/dispatch/op_table.h"
+#include "torch_ext/dispatch/operands.h"
 
 namespace torch_mydev {
 namespace {
@@ -66,7 +67,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> BackwardSums(const at
   const auto [unused, centred, plain] =
       at::native_batch_norm_backward(grad, input, ones, std::nullopt, std::nullopt, mean.to(ones.dtype()), ones,
                                      /*train=*/true, 0, {false, true, true});
-  const at::ScalarType type = at::native::first_type(OrUndefined(weight), input);
+  const at::ScalarType type = at::native::first_type(weight.value_or(at::Tensor()), input);
   return {for_input ? plain : at::Tensor(), for_input ? centred : at::Tensor(),
           for_weight ? centred.mul(rstd).to(type) : at::Tensor(),
           for_bias ? plain.to(type, false, /*copy=*/true) : at::Tensor()};
@@ -93,7 +94,7 @@ MYDEV_COMMON_OPS(table) {
               return GatherStatistics(input, means, rstds, running_mean, running_variance, momentum, eps,
                                       means.new_full({means.size(0)}, count));
             });
-  AddFromFunctional(table, "batch_norm_elemt", "out", &Apply);
+  table.Add("batch_norm_elemt", "out", &Apply);
   table.Add("batch_norm_backward_reduce", &BackwardSums);
   table.Add("batch_norm_backward_elemt", &BackwardApply);
 }

@@ -1,8 +1,6 @@
 // Ops that make tensors, view them or change their memory. They are the same on every engine, and are registered at
 // load, since a factory is what starts the engine.
 #include <ATen/EmptyTensor.h>
-#include <ATen/native/Resize.h>
-#include <ATen/native/TensorFactories.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/is_set_to_native.h>
@@ -15,9 +13,10 @@
 #include <torch/library.h>
 
 #include "csrc/runtime/memory.h"
+#include "torch_ext/aten/tensor_impls.h"
 #include "torch_ext/bridge/devices.h"
+#include "torch_ext/device/allocator.h"
 #include "torch_ext/device/startup.h"
-#include "torch_ext/device/storage.h"
 #include "torch_ext/dispatch/operands.h"
 
 namespace torch_mydev {

@@ -35,20 +35,6 @@ inline bool IsGenerator(const c10::Argument& argument) {
   return optional && optional->getElementType()->kind() == c10::TypeKind::GeneratorType;
 }
 
-// Not sparse, nested or quantized: one storage, sizes and strides say it all.
-inline bool IsDense(const at::Tensor& tensor) { return tensor.key_set().has(c10::DispatchKey::Dense); }
-
-// A new tensor with the dtype and geometry of a dense one.
-inline at::Tensor ViewLike(const at::Tensor& tensor, c10::Storage storage, c10::DispatchKey backend) {
-  at::Tensor view =
-      at::detail::make_tensor<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(backend), tensor.dtype());
-  c10::TensorImpl& impl = *view.unsafeGetTensorImpl();
-  impl.set_sizes_and_strides(tensor.sizes(), tensor.strides(), tensor.storage_offset());
-  if (tensor.is_conj()) impl._set_conj(true);
-  if (tensor.is_neg()) impl._set_neg(true);
-  return view;
-}
-
 // While it lives, calls skip autograd, autocast and the thread's modes.
 struct BackendOnlyGuard {
   c10::impl::ForceDispatchKeyGuard keys{

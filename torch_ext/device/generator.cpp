@@ -9,6 +9,7 @@
 #include "csrc/core/settings.h"
 #include "csrc/core/tensor.h"
 #include "csrc/runtime/device_mapper.h"
+#include "torch_ext/bridge/devices.h"
 #include "torch_ext/bridge/errors.h"
 #include "torch_ext/device/graph.h"
 #include "torch_ext/device/philox_generator.h"
@@ -24,7 +25,7 @@ constexpr uint64_t kDrawsPerBlock = 4;
 class PhiloxGenerator final : public c10::GeneratorImpl {
  public:
   PhiloxGenerator(int device, std::shared_ptr<PhiloxCounter> counter)
-      : GeneratorImpl(DeviceAt(device), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)),
+      : GeneratorImpl(bridge::ToAtenDevice(device), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)),
         counter_(std::move(counter)) {}
   PhiloxGenerator(int device, Position position) : PhiloxGenerator(device, std::make_shared<PhiloxCounter>(position)) {}
 

@@ -13,6 +13,7 @@
 #include "torch_ext/device/registration.h"
 #include "torch_ext/device/startup.h"
 
+#include "torch_ext/bridge/devices.h"
 #include "torch_ext/device/streams.h"
 
 namespace torch_mydev {
@@ -26,9 +27,9 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   // Autograd asks in every program. Users' questions go to the hooks.
   c10::DeviceIndex deviceCount() const noexcept override { return HasStarted() ? mydev::DeviceCount() : 0; }
 
-  c10::Device getDevice() const override { return DeviceAt(mydev::CurrentDevice()); }
+  c10::Device getDevice() const override { return bridge::ToAtenDevice(mydev::CurrentDevice()); }
   c10::Device exchangeDevice(c10::Device device) const override {
-    return DeviceAt(mydev::SetCurrentDeviceUnchecked(ResolveDeviceIndex(device.index())));
+    return bridge::ToAtenDevice(mydev::SetCurrentDeviceUnchecked(ResolveDeviceIndex(device.index())));
   }
   void setDevice(c10::Device device) const override { exchangeDevice(device); }
   void uncheckedSetDevice(c10::Device device) const noexcept override {

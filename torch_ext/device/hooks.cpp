@@ -5,10 +5,11 @@
 #include "csrc/runtime/allocators.h"
 #include "csrc/runtime/device_mapper.h"
 #include "csrc/startup.h"
+#include "torch_ext/bridge/devices.h"
+#include "torch_ext/device/allocator.h"
 #include "torch_ext/device/generator.h"
 #include "torch_ext/device/registration.h"
 #include "torch_ext/device/startup.h"
-#include "torch_ext/device/storage.h"
 #include "torch_ext/device/streams.h"
 
 namespace torch_mydev {
@@ -41,7 +42,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
 
   at::Device getDeviceFromPtr(void* data) const override {
     EnsureStarted();
-    return DeviceAt(mydev::DeviceOfPointer(data).value_or(mydev::CurrentDevice()));
+    return bridge::ToAtenDevice(mydev::DeviceOfPointer(data).value_or(mydev::CurrentDevice()));
   }
 
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {

@@ -17,11 +17,12 @@
 #include "csrc/runtime/device_mapper.h"
 #include "csrc/runtime/runtime.h"
 #include "torch_ext/bridge/errors.h"
+#include "torch_ext/bridge/layout.h"
 #include "torch_ext/bridge/tensors.h"
+#include "torch_ext/device/allocator.h"
 #include "torch_ext/device/boxed.h"
 #include "torch_ext/device/generator.h"
 #include "torch_ext/device/graph.h"
-#include "torch_ext/device/storage.h"
 #include "torch_ext/device/streams.h"
 
 namespace torch_mydev {

@@ -15,7 +15,7 @@ void RecordOp(HostGraph& graph, const c10::OperatorHandle& op, torch::jit::Stack
 // Until the callback is removed, a call of one that is defined later spoils this thread's capture.
 at::CallbackHandle WatchCustomOps();
 
-// For code that is about to touch the device's memory. The op around it then takes the CPU road, which records it.
+// For code that is about to touch the device's memory. The op around it then goes to the fallback, which records it.
 void DeclineDuringCapture();
 
 }  // namespace torch_mydev

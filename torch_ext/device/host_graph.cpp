@@ -4,19 +4,18 @@
 
 #include "csrc/runtime/allocators.h"
 #include "torch_ext/bridge/errors.h"
+#include "torch_ext/bridge/layout.h"
+#include "torch_ext/bridge/storage.h"
 #include "torch_ext/bridge/tensors.h"
 #include "torch_ext/device/boxed.h"
 #include "torch_ext/device/host_capture.h"
-#include "torch_ext/device/storage.h"
 
 namespace torch_mydev {
 namespace {
 
 bool HaveSameAddresses(const at::Tensor& a, const at::Tensor& b) {
-  for (int64_t dim = 0; dim < a.dim(); ++dim) {
-    if (a.size(dim) > 1 && a.stride(dim) != b.stride(dim)) return false;
-  }
-  return a.storage_offset() == b.storage_offset() && a.is_conj() == b.is_conj() && a.is_neg() == b.is_neg();
+  return HaveSameLayout(a, b) && a.storage_offset() == b.storage_offset() && a.is_conj() == b.is_conj() &&
+         a.is_neg() == b.is_neg();
 }
 
 }  // namespace

@@ -1,43 +1,22 @@
-#include "torch_ext/device/lazy_clone.h"
-
+// Tensor._lazy_clone(): storages that share a buffer until one of them is written.
 #include <ATen/ops/_lazy_clone_native.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/COW.h>
 #include <torch/library.h>
 
 #include <array>
-#include <mutex>
-#include <unordered_map>
-#include <utility>
 
 #include "csrc/core/settings.h"
 #include "csrc/runtime/capture.h"
-#include "csrc/runtime/fork.h"
 #include "csrc/runtime/memory.h"
 #include "csrc/runtime/synchronize.h"
 #include "torch_ext/bridge/errors.h"
-#include "torch_ext/device/storage.h"
+#include "torch_ext/bridge/storage.h"
+#include "torch_ext/device/allocator.h"
 #include "torch_ext/device/streams.h"
 
 namespace torch_mydev {
 namespace {
-
-// PyTorch shares only a pointer whose context is its data. Ours have a buffer there, so they wait in this table.
-struct ParkedPointers {
-  mydev::ForkSafeMutex mutex;
-  std::unordered_map<void*, c10::DataPtr> by_address;
-};
-
-ParkedPointers& Parked() {
-  static auto* const parked = new ParkedPointers;
-  return *parked;
-}
-
-void DropParked(void* data) {
-  std::unique_lock lock(Parked().mutex);
-  const auto dropped = Parked().by_address.extract(data);
-  lock.unlock();
-}
 
 // PyTorch makes the copy through the storage's allocator, without making the storage's device current.
 struct CopyAllocator final : c10::Allocator {
@@ -75,33 +54,13 @@ at::Tensor LazyClone(const at::Tensor& self) {
     const mydev::BufferPtr* buffer = FindBuffer(storage.data_ptr());
     // Memory that others hold too, such as NumPy, may change at any time.
     if (!buffer || buffer->use_count() > 1 || storage.nbytes() == 0) return self.clone();
-    if (storage.data_ptr().get_deleter() != &DropParked) {
-      void* const data = (*buffer)->data();
-      c10::DataPtr original = storage.set_data_ptr({data, data, &DropParked, storage.device()});
-      const std::lock_guard lock(Parked().mutex);
-      Parked().by_address.emplace(data, std::move(original));
-    }
+    MakeShareable(storage);
     storage.set_allocator(CopyAllocatorOf(storage.device().index()));
   }
   return at::native::_lazy_clone(self);
 }
 
 }  // namespace
-
-void Materialize(const c10::Storage& storage) {
-  c10::StorageImpl& impl = *storage.unsafeGetStorageImpl();
-  if (!c10::impl::cow::is_cow_data_ptr(impl._mutable_data_ptr_no_checks())) return;
-  // PyTorch's count of sharers does not survive a failed allocation, so the block is put in the cache first.
-  impl.allocator()->allocate(impl.nbytes());
-  impl.mutable_data();
-}
-
-const mydev::BufferPtr* FindLazilyClonedBuffer(const c10::DataPtr& pointer) {
-  if (pointer.get_deleter() != &DropParked && !c10::impl::cow::is_cow_data_ptr(pointer)) return nullptr;
-  const std::lock_guard lock(Parked().mutex);
-  const auto found = Parked().by_address.find(pointer.get());
-  return found == Parked().by_address.end() ? nullptr : FindBuffer(found->second);
-}
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) { library.impl("_lazy_clone", &LazyClone); }
 

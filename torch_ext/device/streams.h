@@ -5,6 +5,7 @@
 #include <c10/core/Stream.h>
 
 #include "csrc/runtime/stream.h"
+#include "torch_ext/bridge/devices.h"
 
 namespace torch_mydev {
 
@@ -17,10 +18,8 @@ int PeekDeviceIndex(int index);
 // Zero if the engine cannot start.
 int AvailableDeviceCount() noexcept;
 
-inline c10::Device DeviceAt(int ordinal) { return {c10::kPrivateUse1, static_cast<c10::DeviceIndex>(ordinal)}; }
-
 inline c10::Stream ToTorchStream(mydev::Stream stream) {
-  return c10::Stream(c10::Stream::UNSAFE, DeviceAt(stream.device), stream.id);
+  return c10::Stream(c10::Stream::UNSAFE, bridge::ToAtenDevice(stream.device), stream.id);
 }
 
 // Throws for a stream of another device type.

@@ -7,10 +7,11 @@
 #include "csrc/runtime/memory.h"
 #include "torch_ext/bridge/devices.h"
 #include "torch_ext/bridge/errors.h"
+#include "torch_ext/bridge/layout.h"
+#include "torch_ext/bridge/storage.h"
 #include "torch_ext/bridge/tensors.h"
-#include "torch_ext/device/boxed.h"
+#include "torch_ext/device/allocator.h"
 #include "torch_ext/device/host_capture.h"
-#include "torch_ext/device/storage.h"
 
 namespace torch_mydev::host {
 

@@ -1,14 +1,15 @@
 #include "torch_ext/dispatch/fallback.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <torch/library.h>
 
 #include <algorithm>
 #include <numeric>
 #include <vector>
 
+#include "csrc/runtime/device_mapper.h"
 #include "torch_ext/bridge/devices.h"
 #include "torch_ext/bridge/errors.h"
+#include "torch_ext/bridge/layout.h"
 #include "torch_ext/bridge/tensors.h"
 #include "torch_ext/bridge/transfer.h"
 #include "torch_ext/device/boxed.h"
@@ -126,9 +127,8 @@ struct ByCopy {
   }
 };
 
-}  // namespace
-
-void RunOnCpu(const OpFacts& facts, int device, std::string_view reason, torch::jit::Stack& stack) {
+void RunOnCpu(const OpFacts& facts, std::string_view reason, torch::jit::Stack& stack) {
+  const int device = mydev::CurrentDevice();
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   if (mydev::GetEngine().traits().host_memory) {
     if (HostGraph* graph = Graph::CapturingOnHost(device)) return RecordOp(*graph, facts.op, stack);
@@ -142,14 +142,21 @@ void RunOnCpu(const OpFacts& facts, int device, std::string_view reason, torch::
   RecordFallback(facts, reason);
 }
 
-void CpuRoadKernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  const OpFacts facts(op);
-  const OpScope scope(facts, torch::jit::last(*stack, op.schema().arguments().size()));
-  RunOnCpu(facts, scope.device(), "", *stack);
-}
+}  // namespace
 
-TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
-  library.fallback(torch::CppFunction::makeFromBoxedFunction<&CpuRoadKernel>());
+void FallBack(const OpFacts& facts, torch::jit::Stack& stack) { RunOnCpu(facts, "", stack); }
+
+void FallBackAfter(const Unsupported& reason, const OpFacts& facts, torch::jit::Stack& stack) {
+  const std::vector<c10::Argument>& arguments = facts.op.schema().arguments();
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i].is_out()) continue;
+    ForEachTensor(facts.ArgumentsOn(stack)[i], [&](const at::Tensor& tensor) {
+      TORCH_CHECK_NOT_IMPLEMENTED(!OpScope::HasBegunToWrite(tensor), reason.msg(),
+                                  ". The CPU cannot take over, since '", arguments[i].name(),
+                                  "' is already partly written. Run this op on CPU tensors.");
+    });
+  }
+  RunOnCpu(facts, reason.msg(), stack);
 }
 
 }  // namespace torch_mydev

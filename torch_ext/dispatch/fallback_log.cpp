@@ -3,7 +3,6 @@
 #include <mutex>
 
 #include "csrc/core/text.h"
-#include "torch_ext/dispatch/fallback.h"
 
 namespace torch_mydev {
 namespace {

@@ -1,12 +1,14 @@
 #include "torch_ext/dispatch/op_scope.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "csrc/runtime/activity.h"
 #include "csrc/runtime/capture.h"
 #include "torch_ext/bridge/devices.h"
 #include "torch_ext/bridge/errors.h"
+#include "torch_ext/bridge/storage.h"
 #include "torch_ext/bridge/tensors.h"
-#include "torch_ext/device/lazy_clone.h"
 #include "torch_ext/device/startup.h"
 
 namespace torch_mydev {
@@ -35,6 +37,8 @@ constexpr CpuArgument kCpuArguments[] = {
     {"attention", "philox_seed"},
     {"attention", "philox_offset"},
 };
+
+thread_local OpScope* innermost = nullptr;
 
 }  // namespace
 
@@ -72,7 +76,22 @@ OpScope::OpScope(const OpFacts& facts, c10::ArrayRef<c10::IValue> arguments) : f
   Enter();
 }
 
-OpScope::~OpScope() = default;
+OpScope::~OpScope() {
+  innermost = outer_;
+  if (outer_) outer_->outputs_.append(outputs_);
+}
+
+void OpScope::NoteOutput(const at::Tensor& tensor) {
+  if (innermost) innermost->outputs_.push_back({tensor.storage().unsafeGetStorageImpl(), mydev::WorkQueuedByThread()});
+}
+
+bool OpScope::HasBegunToWrite(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.has_storage() &&
+         std::ranges::any_of(innermost->outputs_, [&](const Output& output) {
+           return output.storage == tensor.storage().unsafeGetStorageImpl() &&
+                  output.work_before < mydev::WorkQueuedByThread();
+         });
+}
 
 void OpScope::See(const at::Tensor& tensor) {
   if (!tensor.defined()) return;
@@ -128,6 +147,7 @@ void OpScope::Enter() {
     device_ = bridge::ToAtenDevice(*bridge::GetDevice(device_));
   }
   guard_.reset_device(device_);
+  outer_ = std::exchange(innermost, this);
 }
 
 }  // namespace torch_mydev

@@ -5,6 +5,7 @@
 #include <ATen/core/List.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/core/stack.h>
 #include <c10/core/DeviceGuard.h>
 
 #include <optional>
@@ -19,6 +20,9 @@ struct OpFacts {
   explicit OpFacts(const c10::OperatorHandle& op);
 
   bool writes(size_t argument) const { return (written >> argument & 1) != 0; }
+  c10::ArrayRef<c10::IValue> ArgumentsOn(const torch::jit::Stack& stack) const {
+    return torch::jit::last(stack, op.schema().arguments().size());
+  }
 
   c10::OperatorHandle op;
   std::string_view name;  // "add_"
@@ -38,12 +42,20 @@ class OpScope {
   OpScope(const OpFacts& facts, c10::ArrayRef<c10::IValue> arguments);
   ~OpScope();
 
-  int device() const { return device_.index(); }
+  // Out() notes each tensor that it hands to a launcher. The innermost scope has begun to write one if it has queued
+  // work since.
+  static void NoteOutput(const at::Tensor& tensor);
+  static bool HasBegunToWrite(const at::Tensor& tensor);
 
  private:
   struct Sighting {
     size_t argument;
     c10::Device device;
+  };
+
+  struct Output {
+    const c10::StorageImpl* storage;
+    uint64_t work_before;
   };
 
   void See(const at::Tensor& tensor);
@@ -62,6 +74,8 @@ class OpScope {
   std::optional<Sighting> stray_;
   c10::Device device_{c10::kPrivateUse1};
   c10::OptionalDeviceGuard guard_;
+  OpScope* outer_ = nullptr;
+  c10::SmallVector<Output, 4> outputs_;
 };
 
 }  // namespace torch_mydev

@@ -2,8 +2,10 @@
 
 #include <ATen/EmptyTensor.h>
 
+#include "torch_ext/aten/tensor_impls.h"
 #include "torch_ext/bridge/devices.h"
-#include "torch_ext/device/storage.h"
+#include "torch_ext/device/allocator.h"
+#include "torch_ext/dispatch/op_scope.h"
 
 namespace torch_mydev {
 namespace {
@@ -22,7 +24,17 @@ std::optional<mydev::Tensor> In(const std::optional<at::Tensor>& tensor) {
   return Check(bridge::GetOrCreateTensor(tensor, OpDevice()));
 }
 
-mydev::Tensor Out(const at::Tensor& tensor) { return Check(bridge::GetTensor(tensor)); }
+mydev::Tensor Out(const at::Tensor& tensor) {
+  mydev::Tensor out = Check(bridge::GetTensor(tensor));
+  OpScope::NoteOutput(tensor);
+  return out;
+}
+
+bool PrepareOut(const at::Tensor& out, at::IntArrayRef sizes, at::ScalarType type) {
+  TORCH_CHECK(out.scalar_type() == type, "Expected out tensor to have dtype ", c10::scalarTypeToTypeMeta(type),
+              ", but got ", out.dtype(), " instead");
+  return at::native::resize_output(out, sizes);
+}
 
 at::Tensor NewTensor(at::IntArrayRef sizes, at::ScalarType type, std::optional<at::MemoryFormat> format) {
   return at::detail::empty_generic(sizes, DeviceAllocator(), kDenseKeys, type, format);

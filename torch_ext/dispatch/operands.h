@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
+#include <tuple>
 
 #include "csrc/core/scalar.h"
 #include "csrc/core/tensor.h"
@@ -16,6 +17,10 @@
 
 namespace torch_mydev {
 
+using OptionalTensor = const std::optional<at::Tensor>&;
+using TensorPair = std::tuple<at::Tensor, at::Tensor>;
+using TensorTriple = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
+
 // The stream of the running op: the current one of the device that its OpScope made current.
 mydev::Stream OpStream();
 
@@ -25,6 +30,9 @@ std::optional<mydev::Tensor> In(const std::optional<at::Tensor>& tensor);
 
 // A tensor to write. It may have any strides: see mydev::cuda::WriteContiguous.
 mydev::Tensor Out(const at::Tensor& tensor);
+
+// Sizes an out= argument as ATen does, after checking its dtype. Returns whether that changed it.
+bool PrepareOut(const at::Tensor& out, at::IntArrayRef sizes, at::ScalarType type);
 
 inline mydev::DType DTypeOf(at::ScalarType type) { return Check(bridge::GetDType(type)); }
 
@@ -54,6 +62,7 @@ inline constexpr DTypeSet kFloats{at::kHalf, at::kBFloat16, at::kFloat, at::kDou
 inline constexpr DTypeSet kFloat8s{at::kFloat8_e4m3fn, at::kFloat8_e5m2, at::kFloat8_e4m3fnuz, at::kFloat8_e5m2fnuz};
 inline constexpr DTypeSet kComplexes{at::kComplexHalf, at::kComplexFloat, at::kComplexDouble};
 inline constexpr DTypeSet kInexact = kFloats | kComplexes;
+inline constexpr DTypeSet kNonBoolReals = kIntegers | kFloats;
 inline constexpr DTypeSet kReals = kBools | kIntegers | kFloats;
 inline constexpr DTypeSet kOrdered = kReals | kWideUnsigned;
 inline constexpr DTypeSet kNumbers = kReals | kComplexes;

@@ -1,17 +1,9 @@
 #include "torch_ext/dispatch/structured.h"
 
-#include <ATen/native/Resize.h>
-
 #include <algorithm>
 
 namespace torch_mydev {
 namespace {
-
-bool ResizeOut(const at::Tensor& out, at::IntArrayRef sizes, at::ScalarType type) {
-  TORCH_CHECK(out.scalar_type() == type, "Expected out tensor to have dtype ", c10::scalarTypeToTypeMeta(type),
-              ", but got ", out.dtype(), " instead");
-  return at::native::resize_output(out, sizes);
-}
 
 void CheckInPlace(const at::Tensor& self, at::IntArrayRef sizes, at::ScalarType type) {
   TORCH_CHECK(self.scalar_type() == type, "Bad in-place call: input tensor dtype ", self.dtype(),
@@ -37,7 +29,7 @@ void Prepared::Declare(int64_t index, at::IntArrayRef sizes, at::IntArrayRef str
   const at::ScalarType type = options.dtype().toScalarType();
   const at::Tensor* given = given_[index];
   if (form_ == Form::kInPlace) CheckInPlace(*given, sizes, type);
-  if (form_ == Form::kOut && ResizeOut(*given, sizes, type)) {
+  if (form_ == Form::kOut && PrepareOut(*given, sizes, type)) {
     if (!strides.empty()) {
       given->as_strided_(sizes, strides);
     } else if (options.has_memory_format()) {
@@ -56,17 +48,4 @@ void Prepared::WriteBack() const {
   }
 }
 
-void PrepareOut(const at::Tensor& out, at::IntArrayRef sizes, at::ScalarType type) { ResizeOut(out, sizes, type); }
-
-namespace internal {
-
-std::string InPlaceName(const std::string& name) {
-  return std::string(name).insert(std::min(name.find('.'), name.size()), "_");
-}
-
-std::string OverloadName(const std::string& name, const std::string& overload) {
-  return name.substr(0, name.find('.')) + "." + overload;
-}
-
-}  // namespace internal
 }  // namespace torch_mydev

@@ -102,7 +102,7 @@ struct DispatcherType<at::IOptTensorListRef> {
 
 const auto& ForMeta(const auto& argument) { return argument; }
 inline at::OptionalScalarRef ForMeta(const std::optional<at::Scalar>& scalar) {
-  return scalar ? at::OptionalScalarRef(&*scalar) : at::OptionalScalarRef();
+  return scalar ? at::OptionalScalarRef(*scalar) : at::OptionalScalarRef();
 }
 inline at::OptionalTensorRef ForMeta(const std::optional<at::Tensor>& tensor) {
   return IsPresent(tensor) ? at::OptionalTensorRef(*tensor) : at::OptionalTensorRef();
@@ -110,10 +110,6 @@ inline at::OptionalTensorRef ForMeta(const std::optional<at::Tensor>& tensor) {
 
 template <size_t, class T>
 using Repeat = T;
-
-// "add_.Tensor" and "add.out" from "add.Tensor".
-std::string InPlaceName(const std::string& name);
-std::string OverloadName(const std::string& name, const std::string& overload);
 
 template <class... Arguments>
 struct StructuredOp {
@@ -185,8 +181,5 @@ void AddStructured(OpTable& table, const std::string& name, const std::string& o
   using Op = decltype(internal::StructuredOpOf(&Meta::meta));
   Op{&Prepared::Run<Meta>, std::move(kernel)}.AddForms(table, name, out_overload, std::make_index_sequence<kOutputs>());
 }
-
-// For kernels that are not structured: sizes an out= argument as ATen does, after checking its dtype.
-void PrepareOut(const at::Tensor& out, at::IntArrayRef sizes, at::ScalarType type);
 
 }  // namespace torch_mydev

@@ -138,7 +138,7 @@ class NcclTransport final : public Transport {
       communicators_[members] = std::move(joined);
     }
     const std::shared_ptr<nccl::Communicator>& communicator = communicators_[members];
-    const c10::Device device = DeviceAt(communicator->stream().device);
+    const c10::Device device = bridge::ToAtenDevice(communicator->stream().device);
     TORCH_CHECK_VALUE(device == plan.device, plan.name, "(): this rank uses ", device,
                       " in this group, but the tensor is on ", *plan.device, ". Move it, or make another group.");
     return communicator;

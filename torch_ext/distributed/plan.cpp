@@ -14,7 +14,9 @@ namespace {
 
 using c10d::ReduceOp;
 
-bool IsPlain(const at::Tensor& tensor) { return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg(); }
+bool IsSendableAsIs(const at::Tensor& tensor) {
+  return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
+}
 
 at::Tensor Flat(const at::Tensor& tensor) { return tensor.as_strided({tensor.numel()}, {1}); }
 
@@ -196,7 +198,7 @@ std::vector<int64_t> Planner::SplitBytes(const at::Tensor& tensor, at::IntArrayR
 
 at::Tensor Planner::Input(at::TensorList tensors) {
   for (const at::Tensor& tensor : tensors) Admit(tensor);
-  if (tensors.size() == 1 && IsPlain(tensors[0])) return Flat(tensors[0]);
+  if (tensors.size() == 1 && IsSendableAsIs(tensors[0])) return Flat(tensors[0]);
   const auto [flat, parts] = EndToEnd(tensors);
   for (size_t i = 0; i < parts.size(); ++i) parts[i].copy_(tensors[i]);
   return flat;
@@ -205,7 +207,7 @@ at::Tensor Planner::Input(at::TensorList tensors) {
 at::Tensor Planner::Output(at::TensorList tensors) {
   for (const at::Tensor& tensor : tensors) Admit(tensor);
   plan_.results.insert(plan_.results.end(), tensors.begin(), tensors.end());
-  if (tensors.size() == 1 && IsPlain(tensors[0])) return Flat(tensors[0]);
+  if (tensors.size() == 1 && IsSendableAsIs(tensors[0])) return Flat(tensors[0]);
   const auto [flat, parts] = EndToEnd(tensors);
   for (size_t i = 0; i < parts.size(); ++i) plan_.copies_after.emplace_back(tensors[i], parts[i]);
   return flat;
@@ -213,7 +215,7 @@ at::Tensor Planner::Output(at::TensorList tensors) {
 
 at::Tensor Planner::InPlace(const at::Tensor& tensor) {
   at::Tensor flat = Output(tensor);
-  if (!IsPlain(tensor)) flat.view(tensor.sizes()).copy_(tensor);
+  if (!IsSendableAsIs(tensor)) flat.view(tensor.sizes()).copy_(tensor);
   return flat;
 }
 

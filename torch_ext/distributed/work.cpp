@@ -4,8 +4,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <thread>
-
-#include "torch_ext/device/lazy_clone.h"
+#include "torch_ext/bridge/storage.h"
 
 namespace torch_mydev::distributed {
 namespace {

@@ -17,15 +17,17 @@ bool HasOwnKernels();
 mydev::host::Processor GetProcessor();
 
 // A tensor on mydev whose elements can be read where they lie, and which has some.
-inline bool IsPlain(const at::Tensor& tensor) {
+inline bool IsAddressable(const at::Tensor& tensor) {
   constexpr c10::DispatchKeySet kLazy({c10::DispatchKey::Negative, c10::DispatchKey::Conjugate,
                                        c10::DispatchKey::ZeroTensor, c10::DispatchKey::Python});
   return tensor.defined() && tensor.is_privateuseone() && !tensor.key_set().has_any(kLazy) && tensor.has_storage() &&
          tensor.numel() > 0 && tensor.storage().nbytes() > 0;
 }
 
-inline bool IsPlainFloat(const at::Tensor& tensor) { return tensor.scalar_type() == at::kFloat && IsPlain(tensor); }
-inline bool IsContiguousFloat(const at::Tensor& tensor) { return IsPlainFloat(tensor) && tensor.is_contiguous(); }
+inline bool IsAddressableFloat(const at::Tensor& tensor) {
+  return tensor.scalar_type() == at::kFloat && IsAddressable(tensor);
+}
+inline bool IsContiguousFloat(const at::Tensor& tensor) { return IsAddressableFloat(tensor) && tensor.is_contiguous(); }
 
 // For weights and biases.
 inline bool IsAbsentOrContiguousFloat(const std::optional<at::Tensor>& tensor, at::IntArrayRef sizes) {

@@ -4,7 +4,6 @@
 #include <ATen/Context.h>
 #include <ATen/SDPBackend.h>
 #include <ATen/core/grad_mode.h>
-#include <ATen/native/transformers/attention.h>
 #include <ATen/ops/empty_like.h>
 
 #include <algorithm>
@@ -13,6 +12,7 @@
 #include <tuple>
 #include <utility>
 
+#include "torch_ext/aten/stubs.h"
 #include "torch_ext/bridge/devices.h"
 #include "torch_ext/common/transforms.h"
 #include "torch_ext/device/generator.h"

@@ -7,8 +7,10 @@
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/scalar_tensor.h>
 
+#include "csrc/cuda/pointwise/elementwise.h"
 #include "torch_ext/cuda/index/indexing.h"
-#include "torch_ext/dispatch/portable.h"
+#include "torch_ext/dispatch/operands.h"
+#include "torch_ext/dispatch/reuse_aten.h"
 
 namespace torch_mydev {
 namespace {
@@ -145,7 +147,7 @@ MYDEV_CUDA_OPS(table) {
   table.Add("embedding_renorm_", &Renormalize);
   table.Add("_embedding_bag", &EmbeddingBag);
   table.Add("_embedding_bag_forward_only", &EmbeddingBag);
-  AddPortable(table, {"_embedding_bag_backward"});
+  ReuseAten(table, {"_embedding_bag_backward"});
   table.Add("_embedding_bag_dense_backward", &EmbeddingBagBackward);
   table.Add("_embedding_bag_per_sample_weights_backward", &ScalesBackward);
 }

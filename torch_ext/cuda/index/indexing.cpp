@@ -3,8 +3,6 @@
 
 #include <ATen/Context.h>
 #include <ATen/MemoryOverlap.h>
-#include <ATen/native/IndexKernel.h>
-#include <ATen/native/TensorAdvancedIndexingUtils.h>
 #include <ATen/ops/gather_meta.h>
 #include <ATen/ops/index_fill_native.h>
 #include <ATen/ops/index_meta.h>
@@ -13,8 +11,12 @@
 #include <algorithm>
 #include <vector>
 
+#include "csrc/cuda/pointwise/elementwise.h"
+#include "torch_ext/aten/checks.h"
+#include "torch_ext/aten/stubs.h"
 #include "torch_ext/dispatch/numbers.h"
-#include "torch_ext/dispatch/portable.h"
+#include "torch_ext/dispatch/reuse_aten.h"
+#include "torch_ext/dispatch/structured.h"
 
 namespace torch_mydev {
 
@@ -195,7 +197,7 @@ MYDEV_CUDA_OPS(table) {
   at::native::put_stub.set_privateuse1_dispatch_ptr(&Put);
   table.Add("index_fill_.int_Scalar", &FillSlices<at::Scalar>);
   table.Add("index_fill_.int_Tensor", &FillSlices<at::Tensor>);
-  AddPortable(table, {"take", "take.out", "put_"});
+  ReuseAten(table, {"take", "take.out", "put_"});
 }
 
 }  // namespace torch_mydev

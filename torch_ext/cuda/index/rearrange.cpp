@@ -1,13 +1,14 @@
 #include "csrc/cuda/index/rearrange.h"
 
 #include <ATen/WrapDimUtilsMulti.h>
-#include <ATen/native/PixelShuffle.h>
 #include <ATen/ops/cat_meta.h>
 #include <ATen/ops/empty_like.h>
 
 #include <vector>
-
-#include "torch_ext/dispatch/portable.h"
+#include "csrc/cuda/pointwise/elementwise.h"
+#include "torch_ext/aten/checks.h"
+#include "torch_ext/dispatch/reuse_aten.h"
+#include "torch_ext/dispatch/structured.h"
 
 namespace torch_mydev {
 namespace {
@@ -77,16 +78,7 @@ at::Tensor ChannelShuffle(const at::Tensor& self, int64_t groups) {
   return out;
 }
 
-at::Tensor& NarrowCopy(const at::Tensor& self, int64_t dim, int64_t start, int64_t length, at::Tensor& out) {
-  const at::Tensor part = self.narrow(dim, start, length);
-  PrepareOut(out, part.sizes(), part.scalar_type());
-  return out.copy_(part);
-}
-
 }  // namespace
-
-// The CPU's kernel ignores the strides of `out`.
-MYDEV_COMMON_OPS(table) { table.Add("narrow_copy.out", &NarrowCopy); }
 
 MYDEV_CUDA_OPS(table) {
   AddStructured<at::meta::structured_cat>(table, "cat", "out", &Cat);
@@ -94,7 +86,7 @@ MYDEV_CUDA_OPS(table) {
   table.Add("pixel_shuffle", &PixelShuffle);
   table.Add("pixel_unshuffle", &PixelUnshuffle);
   table.Add("channel_shuffle", &ChannelShuffle);
-  AddPortable(table, {"roll"});
+  ReuseAten(table, {"roll"});
 }
 
 }  // namespace torch_mydev

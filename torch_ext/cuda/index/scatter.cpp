@@ -1,6 +1,5 @@
 // Scatters of elements (scatter*) and of slices (index_*), with their reductions.
 #include <ATen/OpMathType.h>
-#include <ATen/native/ReductionType.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/index_add_meta.h>
 #include <ATen/ops/index_copy_meta.h>
@@ -12,6 +11,7 @@
 
 #include <optional>
 
+#include "torch_ext/aten/checks.h"
 #include "torch_ext/cuda/index/indexing.h"
 #include "torch_ext/dispatch/structured.h"
 

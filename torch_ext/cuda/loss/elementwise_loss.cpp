@@ -1,12 +1,10 @@
 // Losses that compare each element with its target.
 #include <ATen/core/Reduction.h>
-#include <ATen/native/BinaryOps.h>
-#include <ATen/native/PointwiseOps.h>
 #include <ATen/ops/mse_loss_native.h>
 #include <ATen/ops/smooth_l1_loss_native.h>
-
-#include "torch_ext/dispatch/out_forms.h"
-#include "torch_ext/dispatch/portable.h"
+#include "torch_ext/aten/stubs.h"
+#include "torch_ext/cuda/pointwise/pointwise.h"
+#include "torch_ext/dispatch/reuse_aten.h"
 
 namespace torch_mydev {
 namespace {
@@ -40,22 +38,29 @@ at::Tensor BinaryCrossEntropyBackward(const at::Tensor& grad, const at::Tensor& 
   return Weighted("binary_cross_entropy_backward", self, {target, grad}, {norm}, weight);
 }
 
+// ATen's own impl() calls the stub, and then reduces.
+template <class Native>
+constexpr auto kAtenLoss = [](const Prepared& prepared, const auto&... arguments) {
+  static_cast<Native&>(prepared.iterator()).impl(arguments..., prepared.output());
+};
+
 }  // namespace
 
 MYDEV_CUDA_OPS(table) {
   using namespace at::native;
-  SetStub(mse_stub, Loss("mse"));
-  SetStub(mse_backward_stub, Loss("mse_backward"));
-  SetStub(smooth_l1_stub, Loss("smooth_l1"));
-  SetStub(smooth_l1_backward_stub, Loss("smooth_l1_backward"));
-  SetStub(huber_stub, Loss("huber"));
-  SetStub(huber_backward_stub, Loss("huber_backward"));
-  AddPortableStructured<structured_mse_loss_out>(table, "mse_loss", "out");
-  AddPortableStructured<structured_smooth_l1_loss_out>(table, "smooth_l1_loss", "out");
-  AddPortable(table, {"mse_loss_backward", "mse_loss_backward.grad_input", "smooth_l1_loss_backward.grad_input",
-                      "huber_loss", "huber_loss.out", "huber_loss_backward.out"});
-  AddFromFunctional(table, "binary_cross_entropy", "out", &BinaryCrossEntropy);
-  AddFromFunctional(table, "binary_cross_entropy_backward", "grad_input", &BinaryCrossEntropyBackward);
+  AddPointwise(mse_stub, Loss("mse"));
+  AddPointwise(mse_backward_stub, Loss("mse_backward"));
+  AddPointwise(smooth_l1_stub, Loss("smooth_l1"));
+  AddPointwise(smooth_l1_backward_stub, Loss("smooth_l1_backward"));
+  AddPointwise(huber_stub, Loss("huber"));
+  AddPointwise(huber_backward_stub, Loss("huber_backward"));
+  AddStructured<structured_mse_loss_out>(table, "mse_loss", "out", kAtenLoss<structured_mse_loss_out>);
+  AddStructured<structured_smooth_l1_loss_out>(table, "smooth_l1_loss", "out",
+                                               kAtenLoss<structured_smooth_l1_loss_out>);
+  ReuseAten(table, {"mse_loss_backward", "mse_loss_backward.grad_input", "smooth_l1_loss_backward.grad_input",
+                    "huber_loss", "huber_loss.out", "huber_loss_backward.out"});
+  table.Add("binary_cross_entropy", "out", &BinaryCrossEntropy);
+  table.Add("binary_cross_entropy_backward", "grad_input", &BinaryCrossEntropyBackward);
 }
 
 }  // namespace torch_mydev

@@ -1,10 +1,11 @@
 // The multi-class hinge losses. Gathering the targets' scores checks their range.
 #include <ATen/OpMathType.h>
 #include <ATen/core/Reduction.h>
-#include <ATen/native/LossMulti.h>
 
+#include "torch_ext/aten/checks.h"
 #include "torch_ext/cuda/reduce/reduce.h"
-#include "torch_ext/dispatch/out_forms.h"
+#include "torch_ext/dispatch/op_table.h"
+#include "torch_ext/dispatch/operands.h"
 
 namespace torch_mydev {
 namespace {
@@ -128,10 +129,10 @@ at::Tensor MultilabelMarginBackward(const at::Tensor& grad, const at::Tensor& se
 }  // namespace
 
 MYDEV_CUDA_OPS(table) {
-  AddFromFunctional(table, "multi_margin_loss", "out", &MultiMargin);
-  AddFromFunctional(table, "multi_margin_loss_backward", "grad_input", &MultiMarginBackward);
-  AddFromFunctional(table, "multilabel_margin_loss_forward", "output", &MultilabelMargin);
-  AddFromFunctional(table, "multilabel_margin_loss_backward", "grad_input", &MultilabelMarginBackward);
+  table.Add("multi_margin_loss", "out", &MultiMargin);
+  table.Add("multi_margin_loss_backward", "grad_input", &MultiMarginBackward);
+  table.Add("multilabel_margin_loss_forward", "output", &MultilabelMargin);
+  table.Add("multilabel_margin_loss_backward", "grad_input", &MultilabelMarginBackward);
 }
 
 }  // namespace torch_mydev

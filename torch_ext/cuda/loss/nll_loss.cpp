@@ -5,7 +5,7 @@
 #include <ATen/ops/nll_loss_forward_meta.h>
 
 #include "torch_ext/cuda/reduce/reduce.h"
-#include "torch_ext/dispatch/out_forms.h"
+#include "torch_ext/dispatch/structured.h"
 
 namespace torch_mydev {
 namespace {
@@ -85,8 +85,8 @@ MYDEV_CUDA_OPS(table) {
   AddStructured<at::meta::structured_nll_loss_backward>(
       table, "nll_loss_backward", "grad_input",
       [](const Prepared& prepared, const auto&... arguments) { Backward(arguments..., prepared.output()); });
-  AddFromFunctional(table, "nll_loss2d_forward", "output", &Forward2d);
-  AddFromFunctional(table, "nll_loss2d_backward", "grad_input", &Backward2d);
+  table.Add("nll_loss2d_forward", "output", &Forward2d);
+  table.Add("nll_loss2d_backward", "grad_input", &Backward2d);
 }
 
 }  // namespace torch_mydev

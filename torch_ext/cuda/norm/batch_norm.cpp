@@ -3,9 +3,10 @@
 
 #include <array>
 
+#include "torch_ext/bridge/storage.h"
 #include "torch_ext/cuda/norm/normalize.h"
-#include "torch_ext/device/lazy_clone.h"
-#include "torch_ext/dispatch/out_forms.h"
+#include "torch_ext/dispatch/op_table.h"
+#include "torch_ext/dispatch/operands.h"
 
 namespace torch_mydev {
 namespace {
@@ -116,14 +117,11 @@ TensorPair UpdateStatistics(const at::Tensor& input, OptionalTensor running_mean
 
 }  // namespace
 
-// ATen registers its CPU kernel for every device, but that kernel takes only CPU tensors.
-MYDEV_HOST_OPS(table) { table.AddCpuRoad("_batch_norm_no_update"); }
-
 MYDEV_CUDA_OPS(table) {
-  AddFromFunctional(table, "native_batch_norm", "out", &BatchNorm);
-  AddFromFunctional(table, "_native_batch_norm_legit", "out", &BatchNormLegit);
-  AddFromFunctional(table, "_native_batch_norm_legit.no_stats", "no_stats_out", &BatchNormWithoutStatistics);
-  AddFromFunctional(table, "_batch_norm_with_update", "out", &BatchNormWithReserve<at::Tensor&, true>);
+  table.Add("native_batch_norm", "out", &BatchNorm);
+  table.Add("_native_batch_norm_legit", "out", &BatchNormLegit);
+  table.Add("_native_batch_norm_legit.no_stats", "no_stats_out", &BatchNormWithoutStatistics);
+  table.Add("_batch_norm_with_update", "out", &BatchNormWithReserve<at::Tensor&, true>);
   table.Add("_batch_norm_no_update", &BatchNormWithReserve<OptionalTensor, false>);
   table.Add("batch_norm_update_stats", &UpdateStatistics);
   table.Add("native_batch_norm_backward", &BatchNormBackward);

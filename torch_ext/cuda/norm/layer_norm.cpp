@@ -2,11 +2,11 @@
 #include "csrc/cuda/norm/layer_norm.h"
 
 #include <ATen/OpMathType.h>
-#include <ATen/native/layer_norm.h>
 
 #include <array>
 #include <limits>
 
+#include "torch_ext/aten/checks.h"
 #include "torch_ext/cuda/norm/normalize.h"
 #include "torch_ext/dispatch/op_table.h"
 

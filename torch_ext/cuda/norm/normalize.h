@@ -1,10 +1,9 @@
 // What the registrations of batch, group and layer norm share.
 #pragma once
 
-#include <ATen/native/cpu/mixed_data_type.h>
-
 #include "csrc/cuda/norm/normalize.h"
 #include "csrc/runtime/runtime.h"
+#include "torch_ext/aten/checks.h"
 #include "torch_ext/cuda/reduce/reduce.h"
 
 namespace torch_mydev {

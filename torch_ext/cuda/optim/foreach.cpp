@@ -4,8 +4,10 @@
 #include <limits>
 
 #include "csrc/cuda/optim/multi_tensor.h"
+#include "torch_ext/bridge/layout.h"
 #include "torch_ext/cuda/pointwise/arithmetic.h"
-#include "torch_ext/dispatch/portable.h"
+#include "torch_ext/cuda/pointwise/pointwise.h"
+#include "torch_ext/dispatch/reuse_aten.h"
 
 namespace torch_mydev {
 namespace {
@@ -21,7 +23,7 @@ struct ListCall {
   std::vector<mydev::Scalar> numbers;
 };
 
-bool IsPlain(const at::Tensor& tensor, const at::Tensor& like) {
+bool CanShareLaunch(const at::Tensor& tensor, const at::Tensor& like) {
   return tensor.device() == like.device() && tensor.dtype() == like.dtype() && tensor.layout() == at::kStrided &&
          !tensor.is_nested() && !tensor.is_neg() && !tensor._is_zerotensor() && tensor.is_non_overlapping_and_dense();
 }
@@ -31,7 +33,7 @@ bool AreAlike(const std::vector<Tensors>& lists) {
   if (first.empty() || !first[0].is_privateuseone() || !kFloats.contains(first[0].scalar_type())) return false;
   return std::ranges::all_of(lists, [&](const Tensors& list) {
     return std::ranges::equal(list, first, [&](const at::Tensor& tensor, const at::Tensor& leader) {
-      return IsPlain(tensor, first[0]) && HaveSameLayout(tensor, leader);
+      return CanShareLaunch(tensor, first[0]) && HaveSameLayout(tensor, leader);
     });
   });
 }
@@ -63,7 +65,7 @@ std::optional<ListCall> Parse(Arguments arguments) {
   const Tensors& first = call.lists.front();
   if (listed_numbers.value_or(first.size()) != first.size()) return std::nullopt;
   if (call.shared.defined() &&
-      (call.shared.dim() != 0 || !IsPlain(call.shared, first[0]) ||
+      (call.shared.dim() != 0 || !CanShareLaunch(call.shared, first[0]) ||
        std::ranges::any_of(first, [&](const at::Tensor& tensor) { return tensor.is_alias_of(call.shared); }))) {
     return std::nullopt;
   }
@@ -72,14 +74,10 @@ std::optional<ListCall> Parse(Arguments arguments) {
 
 std::vector<mydev::Tensor> ToBackend(const Tensors& tensors) { return Check(bridge::GetTensors(tensors)); }
 
-Arguments ArgumentsOf(const OpFacts& facts, const torch::jit::Stack& stack) {
-  return torch::jit::last(stack, facts.op.schema().arguments().size());
-}
-
 // `call.lists` are the inputs.
 void Map(const DeviceFunction& function, const ListCall& call, const Tensors& like, const OpFacts& facts,
          torch::jit::Stack& stack) {
-  const OpScope scope(facts, ArgumentsOf(facts, stack));
+  const OpScope scope(facts, facts.ArgumentsOn(stack));
   const bool in_place = facts.writes(0);
   Tensors results = like;
   for (at::Tensor& result : results) {
@@ -102,10 +100,13 @@ void AddMap(OpTable& table, std::string_view name, DeviceFunction function) {
   const std::string functional = mydev::Cat("_foreach_", name);
   for (const std::string& op : {functional, internal::InPlaceName(functional)}) {
     if (!OpTable::Exists(op)) continue;
-    AddBoxed(table, op, [function](const OpFacts& facts, torch::jit::Stack& stack) {
-      const std::optional<ListCall> call = Parse(ArgumentsOf(facts, stack));
-      call ? Map(function, *call, call->lists.front(), facts, stack) : RunPortable(facts, stack);
-    });
+    table.Add(
+        op,
+        [function](const OpFacts& facts, torch::jit::Stack& stack) {
+          const std::optional<ListCall> call = Parse(facts.ArgumentsOn(stack));
+          call ? Map(function, *call, call->lists.front(), facts, stack) : CallAtenKernel(facts, stack);
+        },
+        kNoScope);
   }
 }
 
@@ -118,21 +119,21 @@ constexpr DeviceFunction kPower{"math.cuh", "pow", kNoVectors};
 constexpr DeviceFunction kIdentity{"elementwise.cuh", "identity"};
 
 void PowerOfList(const OpFacts& facts, torch::jit::Stack& stack) {
-  std::optional<ListCall> call = Parse(ArgumentsOf(facts, stack));
-  if (!call) return RunPortable(facts, stack);
+  std::optional<ListCall> call = Parse(facts.ArgumentsOn(stack));
+  if (!call) return CallAtenKernel(facts, stack);
   const std::optional<DeviceFunction> shortcut = PowerShortcut(stack.back().toScalar());
   if (shortcut) call->numbers.clear();
   Map(shortcut.value_or(kPower), *call, call->lists.front(), facts, stack);
 }
 
 void Zero(const OpFacts& facts, torch::jit::Stack& stack) {
-  const std::optional<ListCall> call = Parse(ArgumentsOf(facts, stack));
-  call ? Map(kIdentity, {{}, {}, {0.0}}, call->lists[0], facts, stack) : RunPortable(facts, stack);
+  const std::optional<ListCall> call = Parse(facts.ArgumentsOn(stack));
+  call ? Map(kIdentity, {{}, {}, {0.0}}, call->lists[0], facts, stack) : CallAtenKernel(facts, stack);
 }
 
 void CopyLists(const OpFacts& facts, torch::jit::Stack& stack) {
-  const std::optional<ListCall> call = Parse(ArgumentsOf(facts, stack).slice(0, 2));
-  call ? Map(kIdentity, {{call->lists[1]}, {}, {}}, call->lists[0], facts, stack) : RunPortable(facts, stack);
+  const std::optional<ListCall> call = Parse(facts.ArgumentsOn(stack).slice(0, 2));
+  call ? Map(kIdentity, {{call->lists[1]}, {}, {}}, call->lists[0], facts, stack) : CallAtenKernel(facts, stack);
 }
 
 std::optional<mydev::cuda::NormOrder> OrderOf(const at::Scalar& order) {
@@ -144,13 +145,13 @@ std::optional<mydev::cuda::NormOrder> OrderOf(const at::Scalar& order) {
 }
 
 void Norm(const OpFacts& facts, torch::jit::Stack& stack) {
-  const Arguments arguments = ArgumentsOf(facts, stack);
+  const Arguments arguments = facts.ArgumentsOn(stack);
   const Tensors inputs = arguments[0].toTensorVector();
   const std::optional<mydev::cuda::NormOrder> order = OrderOf(arguments[1].toScalar());
   if (!order || !AreAlike({inputs}) ||
       (!arguments[2].isNone() && arguments[2].toScalarType() != inputs[0].scalar_type()) ||
       std::ranges::any_of(inputs, [](const at::Tensor& tensor) { return tensor.numel() == 0; })) {
-    return RunPortable(facts, stack);
+    return CallAtenKernel(facts, stack);
   }
   const OpScope scope(facts, arguments);
   Tensors norms(inputs.size());
@@ -188,11 +189,11 @@ MYDEV_CUDA_OPS(table) {
   AddMaps(table, "lerp", {"Scalar", "ScalarList", "List"}, {"arithmetic.cuh", "lerp"});
   AddMaps(table, "pow", {"ScalarList", "List"}, kPower);
   AddMaps(table, "pow", {"ScalarAndTensor"}, {"arithmetic.cuh", "power_of", kNoVectors});
-  AddBoxed(table, "_foreach_pow.Scalar", &PowerOfList);
-  AddBoxed(table, "_foreach_pow_.Scalar", &PowerOfList);
-  AddBoxed(table, "_foreach_zero_", &Zero);
-  AddBoxed(table, "_foreach_copy_", &CopyLists);
-  AddBoxed(table, "_foreach_norm.Scalar", &Norm);
+  table.Add("_foreach_pow.Scalar", &PowerOfList, kNoScope);
+  table.Add("_foreach_pow_.Scalar", &PowerOfList, kNoScope);
+  table.Add("_foreach_zero_", &Zero, kNoScope);
+  table.Add("_foreach_copy_", &CopyLists, kNoScope);
+  table.Add("_foreach_norm.Scalar", &Norm, kNoScope);
 }
 
 }  // namespace torch_mydev

@@ -1,6 +1,4 @@
 // Activations and their gradients.
-#include <ATen/native/Activation.h>
-#include <ATen/native/UnaryOps.h>
 #include <ATen/ops/elu_backward_meta.h>
 #include <ATen/ops/elu_meta.h>
 #include <ATen/ops/gelu_backward_meta.h>
@@ -25,9 +23,10 @@
 #include <ATen/ops/threshold_backward_meta.h>
 #include <ATen/ops/threshold_meta.h>
 
+#include "torch_ext/aten/stubs.h"
+#include "torch_ext/cuda/pointwise/pointwise.h"
 #include "torch_ext/dispatch/numbers.h"
-#include "torch_ext/dispatch/out_forms.h"
-#include "torch_ext/dispatch/portable.h"
+#include "torch_ext/dispatch/reuse_aten.h"
 
 namespace torch_mydev {
 namespace {
@@ -167,22 +166,26 @@ MYDEV_CUDA_OPS(table) {
   AddStructured<structured_threshold_backward>(table, "threshold_backward", "grad_input", &ThresholdBackward);
   table.Add("log_sigmoid_forward", &LogSigmoid);
   table.Add("log_sigmoid_forward.output", &LogSigmoidOut);
-  AddFromOut(table, "log_sigmoid_backward", "grad_input", &LogSigmoidBackward);
+  table.Add("log_sigmoid_backward.grad_input", &LogSigmoidBackward);
+  table.Add("log_sigmoid_backward", [](const at::Tensor& grad, const at::Tensor& self, const at::Tensor& buffer) {
+    at::Tensor out = NewTensor({0}, grad.scalar_type());
+    return LogSigmoidBackward(grad, self, buffer, out);
+  });
 
-  SetStub(glu_backward_stub, ActivationOf("glu_backward"));
-  SetStub(glu_jvp_stub, ActivationOf("glu_jvp"));
-  SetStub(hardswish_stub, ActivationOf("hardswish"));
-  SetStub(hardswish_backward_stub, ActivationOf("hardswish_backward"));
-  SetStub(hardtanh_backward_stub, ActivationOf("hardtanh_backward"));
-  SetStub(logit_stub, ActivationOf("logit"));
-  SetStub(mish_backward_stub, ActivationOf("mish_backward"));
-  SetStub(prelu_stub, ActivationOf("leaky_relu"));
-  SetStub(prelu_backward_stub, ActivationOf("prelu_backward"));
-  AddPortable(table, {"relu", "relu_", "_prelu_kernel", "_prelu_kernel_backward", "mish_backward"});
-  AddPortable(table, {"hardtanh", "hardtanh_", "hardtanh.out", "hardtanh_backward", "hardtanh_backward.grad_input"});
-  AddPortable(table, {"hardswish", "hardswish_", "hardswish.out", "hardswish_backward"});
-  AddPortable(table, {"glu_backward", "glu_backward.grad_input", "glu_jvp", "glu_backward_jvp"});
-  AddPortable(table, {"logit", "logit_", "logit.out"});
+  AddPointwise(glu_backward_stub, ActivationOf("glu_backward"));
+  AddPointwise(glu_jvp_stub, ActivationOf("glu_jvp"));
+  AddPointwise(hardswish_stub, ActivationOf("hardswish"));
+  AddPointwise(hardswish_backward_stub, ActivationOf("hardswish_backward"));
+  AddPointwise(hardtanh_backward_stub, ActivationOf("hardtanh_backward"));
+  AddPointwise(logit_stub, ActivationOf("logit"));
+  AddPointwise(mish_backward_stub, ActivationOf("mish_backward"));
+  AddPointwise(prelu_stub, ActivationOf("leaky_relu"));
+  AddPointwise(prelu_backward_stub, ActivationOf("prelu_backward"));
+  ReuseAten(table, {"relu", "relu_", "_prelu_kernel", "_prelu_kernel_backward", "mish_backward"});
+  ReuseAten(table, {"hardtanh", "hardtanh_", "hardtanh.out", "hardtanh_backward", "hardtanh_backward.grad_input"});
+  ReuseAten(table, {"hardswish", "hardswish_", "hardswish.out", "hardswish_backward"});
+  ReuseAten(table, {"glu_backward", "glu_backward.grad_input", "glu_jvp", "glu_backward_jvp"});
+  ReuseAten(table, {"logit", "logit_", "logit.out"});
 }
 
 }  // namespace torch_mydev

@@ -1,7 +1,5 @@
 // Arithmetic on two or three tensors.
 #include <ATen/ScalarOps.h>
-#include <ATen/native/BinaryOps.h>
-#include <ATen/native/TensorFactories.h>
 #include <ATen/ops/add_meta.h>
 #include <ATen/ops/addcdiv_meta.h>
 #include <ATen/ops/addcmul_meta.h>
@@ -24,9 +22,11 @@
 #include <ATen/ops/sub_meta.h>
 
 #include "csrc/cuda/pointwise/copy.h"
+#include "torch_ext/aten/stubs.h"
 #include "torch_ext/cuda/pointwise/arithmetic.h"
+#include "torch_ext/cuda/pointwise/pointwise.h"
 #include "torch_ext/dispatch/numbers.h"
-#include "torch_ext/dispatch/portable.h"
+#include "torch_ext/dispatch/reuse_aten.h"
 
 namespace torch_mydev {
 namespace {
@@ -129,12 +129,12 @@ MYDEV_CUDA_OPS(table) {
                                       {{kArithmeticFile, "logaddexp2", kNoVectors}, kFloats});
   AddStructured<structured_nextafter>(table, "nextafter", "out", &NextAfter);
 
-  SetStub(add_clamp_stub, {{kArithmeticFile, "add_clamped"}, kNonBoolReals});
-  SetStub(complex_stub, {{kArithmeticFile, "make_complex"}, kFloats});
-  SetStub(polar_stub, {{"math.cuh", "polar", kNoVectors}, kFloats});
-  AddPortable(table, {"rsub.Tensor", "floor_divide", "floor_divide_.Tensor", "floor_divide.out",
-                      "remainder.Scalar_Tensor", "complex.out", "polar.out", "_add_relu.Tensor", "_add_relu_.Tensor",
-                      "_add_relu.out", "_add_relu.Scalar", "_add_relu_.Scalar"});
+  AddPointwise(add_clamp_stub, {{kArithmeticFile, "add_clamped"}, kNonBoolReals});
+  AddPointwise(complex_stub, {{kArithmeticFile, "make_complex"}, kFloats});
+  AddPointwise(polar_stub, {{"math.cuh", "polar", kNoVectors}, kFloats});
+  ReuseAten(table, {"rsub.Tensor", "floor_divide", "floor_divide_.Tensor", "floor_divide.out",
+                    "remainder.Scalar_Tensor", "complex.out", "polar.out", "_add_relu.Tensor", "_add_relu_.Tensor",
+                    "_add_relu.out", "_add_relu.Scalar", "_add_relu_.Scalar"});
 }
 
 }  // namespace torch_mydev

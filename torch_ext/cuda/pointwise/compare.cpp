@@ -1,5 +1,4 @@
 // Comparisons, and logic on truth values and on bits.
-#include <ATen/native/BinaryOps.h>
 #include <ATen/ops/bitwise_and_meta.h>
 #include <ATen/ops/bitwise_left_shift_meta.h>
 #include <ATen/ops/bitwise_or_meta.h>
@@ -18,7 +17,9 @@
 #include <ATen/ops/scalar_tensor.h>
 
 #include "csrc/cuda/pointwise/copy.h"
-#include "torch_ext/dispatch/portable.h"
+#include "torch_ext/aten/stubs.h"
+#include "torch_ext/cuda/pointwise/pointwise.h"
+#include "torch_ext/dispatch/reuse_aten.h"
 
 namespace torch_mydev {
 namespace {
@@ -96,14 +97,14 @@ MYDEV_CUDA_OPS(table) {
   AddBitwise<structured_bitwise_xor_Tensor>(table, "bitwise_xor", kBits);
   AddBitwise<structured_bitwise_left_shift_Tensor>(table, "bitwise_left_shift", kIntegers);
   AddBitwise<structured_bitwise_right_shift_Tensor>(table, "bitwise_right_shift", kIntegers);
-  SetStub(logical_and_stub, {{"math.cuh", "logical_and"}, kNumbers});
-  SetStub(logical_or_stub, {{"math.cuh", "logical_or"}, kNumbers});
-  SetStub(logical_xor_stub, {{"math.cuh", "logical_xor"}, kNumbers});
-  SetStub(lshift_stub, {{"math.cuh", "bitwise_left_shift"}, kIntegers});
-  SetStub(rshift_stub, {{"math.cuh", "bitwise_right_shift"}, kIntegers});
-  AddPortable(table, {"logical_and.out", "logical_or.out", "logical_xor.out", "__lshift__.Scalar", "__lshift__.Tensor",
-                      "__ilshift__.Scalar", "__ilshift__.Tensor", "__rshift__.Scalar", "__rshift__.Tensor",
-                      "__irshift__.Scalar", "__irshift__.Tensor"});
+  AddPointwise(logical_and_stub, {{"math.cuh", "logical_and"}, kNumbers});
+  AddPointwise(logical_or_stub, {{"math.cuh", "logical_or"}, kNumbers});
+  AddPointwise(logical_xor_stub, {{"math.cuh", "logical_xor"}, kNumbers});
+  AddPointwise(lshift_stub, {{"math.cuh", "bitwise_left_shift"}, kIntegers});
+  AddPointwise(rshift_stub, {{"math.cuh", "bitwise_right_shift"}, kIntegers});
+  ReuseAten(table, {"logical_and.out", "logical_or.out", "logical_xor.out", "__lshift__.Scalar", "__lshift__.Tensor",
+                    "__ilshift__.Scalar", "__ilshift__.Tensor", "__rshift__.Scalar", "__rshift__.Tensor",
+                    "__irshift__.Scalar", "__irshift__.Tensor"});
 }
 
 }  // namespace torch_mydev

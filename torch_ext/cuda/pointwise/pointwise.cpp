@@ -1,5 +1,6 @@
 #include "torch_ext/cuda/pointwise/pointwise.h"
 
+#include "csrc/cuda/driver/device_errors.h"
 #include "csrc/cuda/pointwise/copy.h"
 #include "csrc/runtime/memory.h"
 
@@ -46,6 +47,11 @@ void MapOver(const Pointwise& op, const at::TensorIteratorBase& iterator,
 }
 
 }  // namespace
+
+Operand ErrorOperand(std::string_view message) {
+  return Operand::Struct("ErrorSink",
+                         Check(mydev::cuda::GetErrorSink(OpStream(), absl::StatusCode::kInvalidArgument, message)));
+}
 
 Operand ToOperand(const at::Tensor& tensor, at::ScalarType type, Numbers numbers) {
   const std::optional<mydev::Scalar> number = bridge::TryGetScalar(tensor);

@@ -6,6 +6,7 @@
 #include <ATen/TensorIterator.h>
 
 #include "csrc/cuda/pointwise/elementwise.h"
+#include "torch_ext/aten/stubs.h"
 #include "torch_ext/dispatch/structured.h"
 
 namespace torch_mydev {
@@ -15,6 +16,9 @@ enum class Numbers : uint8_t {
   kRounded,  // To the op's dtype, as a tensor would be: so `x == 0.1` can hold.
   kExact,    // It keeps the precision of the compute type: so `x * 1e-10` need not be zero.
 };
+
+// For DeviceFunction::vectorize.
+inline constexpr bool kNoVectors = false;
 
 struct Pointwise {
   // Calls the function on the iterator's inputs and then `extra`. It returns the first output, and assigns any others
@@ -46,6 +50,18 @@ template <class Meta>
 void AddPointwise(OpTable& table, const std::string& name, const std::string& out_overload, const Pointwise& op) {
   AddStructured<Meta>(table, name, out_overload, op);
 }
+
+// Fills the stub of an op that ReuseAten registers. The stub's numbers follow the iterator's inputs.
+template <class Stub, class Iterator, class... Values>
+void AddPointwise(at::native::DispatchStub<void (*)(Iterator&, Values...), Stub>& stub, const Pointwise& op) {
+  static const Pointwise kOp = op;
+  stub.set_privateuse1_dispatch_ptr([](Iterator& iterator, Values... values) {
+    kOp.Run(iterator, {mydev::cuda::Operand(bridge::GetScalar(values))...});
+  });
+}
+
+// The ErrorSink through which a device function refuses a value.
+mydev::cuda::Operand ErrorOperand(std::string_view message);
 
 // A tensor, or the number in a 0-dim CPU tensor, as an operand of a loop of dtype `type`.
 mydev::cuda::Operand ToOperand(const at::Tensor& tensor, at::ScalarType type, Numbers numbers = Numbers::kRounded);

@@ -1,15 +1,16 @@
 // Tensors whose values follow from position: ranges, the identity and triangles.
 #include <ATen/MemoryOverlap.h>
-#include <ATen/native/RangeFactories.h>
-#include <ATen/native/RangeUtils.h>
 #include <ATen/ops/tril_meta.h>
 #include <ATen/ops/triu_meta.h>
 
 #include <algorithm>
 
 #include "csrc/cuda/pointwise/triangle_params.h"
+#include "torch_ext/aten/checks.h"
+#include "torch_ext/aten/stubs.h"
+#include "torch_ext/cuda/pointwise/pointwise.h"
 #include "torch_ext/dispatch/numbers.h"
-#include "torch_ext/dispatch/portable.h"
+#include "torch_ext/dispatch/reuse_aten.h"
 
 namespace torch_mydev {
 namespace {
@@ -117,7 +118,7 @@ MYDEV_CUDA_OPS(table) {
       [](at::TensorIterator& iterator, const at::Scalar& start, const at::Scalar& end, int64_t /*steps*/) {
         FillSpaced(iterator.output(), start, end, std::nullopt);
       });
-  AddPortable(table, {"arange.start_out", "linspace.out"});
+  ReuseAten(table, {"arange.start_out", "linspace.out"});
   table.Add("range.out", &Range);
   table.Add("logspace.out", &Logspace);
   table.Add("eye.m_out", &Eye);

@@ -1,5 +1,4 @@
 // Special functions.
-#include <ATen/native/UnaryOps.h>
 #include <ATen/ops/digamma_meta.h>
 #include <ATen/ops/i0_meta.h>
 #include <ATen/ops/igamma_meta.h>
@@ -40,8 +39,9 @@
 #include <ATen/ops/special_xlog1py_meta.h>
 #include <ATen/ops/special_zeta_meta.h>
 #include <ATen/ops/xlogy_meta.h>
-
-#include "torch_ext/dispatch/portable.h"
+#include "torch_ext/aten/stubs.h"
+#include "torch_ext/cuda/pointwise/pointwise.h"
+#include "torch_ext/dispatch/reuse_aten.h"
 
 namespace torch_mydev {
 namespace {
@@ -74,8 +74,8 @@ MYDEV_CUDA_OPS(table) {
   AddPointwise<structured_sinc>(table, "sinc", "out", Special("sinc", kInexact));
   AddPointwise<structured_xlogy_Tensor>(table, "xlogy.Tensor", "OutTensor", Special("xlogy"));
   AddStructured<structured_polygamma>(table, "polygamma", "out", &Polygamma);
-  SetStub(at::native::kaiser_window_stub, Special("kaiser_window"));
-  AddPortable(table, {"mvlgamma.out"});
+  AddPointwise(at::native::kaiser_window_stub, Special("kaiser_window"));
+  ReuseAten(table, {"mvlgamma.out"});
 
 #define MYDEV_ADD_SPECIAL(name) AddSpecial<structured_##name>(table, #name)
   MYDEV_ADD_SPECIAL(digamma);

@@ -1,6 +1,5 @@
 // Elementary functions of one tensor.
 #include <ATen/Dispatch.h>
-#include <ATen/native/UnaryOps.h>
 #include <ATen/ops/acos_meta.h>
 #include <ATen/ops/acosh_meta.h>
 #include <ATen/ops/asin_meta.h>
@@ -42,8 +41,9 @@
 #include <ATen/ops/trunc_meta.h>
 
 #include <cmath>
-
-#include "torch_ext/dispatch/portable.h"
+#include "torch_ext/aten/stubs.h"
+#include "torch_ext/cuda/pointwise/pointwise.h"
+#include "torch_ext/dispatch/reuse_aten.h"
 
 namespace torch_mydev {
 namespace {
@@ -125,14 +125,14 @@ MYDEV_CUDA_OPS(table) {
   AddUnary<structured_isneginf>(table, "isneginf", kReals);
   AddUnary<structured_bitwise_not>(table, "bitwise_not", kBools | kIntegers);
 
-  SetStub(abs_stub, {{kUnaryFile, "abs"}, kNumbers});
-  SetStub(angle_stub, {{kUnaryFile, "angle", kNoVectors}, kInexact});
-  SetStub(conj_physical_stub, {{kUnaryFile, "conj"}, kNumbers});
-  SetStub(logical_not_stub, {{kUnaryFile, "logical_not"}, kNumbers});
+  AddPointwise(abs_stub, {{kUnaryFile, "abs"}, kNumbers});
+  AddPointwise(angle_stub, {{kUnaryFile, "angle", kNoVectors}, kInexact});
+  AddPointwise(conj_physical_stub, {{kUnaryFile, "conj"}, kNumbers});
+  AddPointwise(logical_not_stub, {{kUnaryFile, "logical_not"}, kNumbers});
   nan_to_num_stub.set_privateuse1_dispatch_ptr(&NanToNum);
   frexp_stub.set_privateuse1_dispatch_ptr(&Frexp);
-  AddPortable(table, {"abs.out", "angle", "angle.out", "conj_physical.out", "logical_not.out", "nan_to_num.out",
-                      "frexp.Tensor_out", "isnan"});
+  ReuseAten(table, {"abs.out", "angle", "angle.out", "conj_physical.out", "logical_not.out", "nan_to_num.out",
+                    "frexp.Tensor_out", "isnan"});
 }
 
 }  // namespace torch_mydev

@@ -1,7 +1,6 @@
 // Ops that choose between their operands: where, masked_fill, maxima and clamps.
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
-#include <ATen/native/TensorCompare.h>
 #include <ATen/ops/clamp_max_meta.h>
 #include <ATen/ops/clamp_meta.h>
 #include <ATen/ops/clamp_min_meta.h>
@@ -10,8 +9,10 @@
 #include <ATen/ops/maximum_meta.h>
 #include <ATen/ops/minimum_meta.h>
 
+#include "torch_ext/aten/stubs.h"
+#include "torch_ext/cuda/pointwise/pointwise.h"
 #include "torch_ext/dispatch/numbers.h"
-#include "torch_ext/dispatch/portable.h"
+#include "torch_ext/dispatch/reuse_aten.h"
 
 namespace torch_mydev {
 namespace {
@@ -108,7 +109,7 @@ void ClampToTensors(const Prepared& prepared, const at::Tensor& /*self*/, const 
 MYDEV_CUDA_OPS(table) {
   using namespace at::meta;
   at::native::where_kernel.set_privateuse1_dispatch_ptr(&Where);
-  AddPortable(table, {"where.self", "where.self_out"});
+  ReuseAten(table, {"where.self", "where.self_out"});
   table.Add("masked_fill.Scalar", &MaskedFill<at::Scalar>);
   table.Add("masked_fill.Tensor", &MaskedFill<at::Tensor>);
   table.Add("masked_fill_.Scalar", &MaskedFillInPlace<at::Scalar>);

@@ -1,15 +1,17 @@
 // Random fills and dropout. Numbers depend on the seed, the offset and the position in memory, never on the card.
 #include <ATen/Dispatch_v2.h>
 #include <ATen/MemoryOverlap.h>
-#include <ATen/native/TensorFactories.h>
-#include <ATen/native/UnaryOps.h>
 #include <ATen/ops/empty_like.h>
 
 #include <cmath>
 #include <limits>
 
+#include "csrc/cuda/pointwise/elementwise.h"
+#include "torch_ext/aten/stubs.h"
+#include "torch_ext/common/composed.h"
 #include "torch_ext/device/generator.h"
-#include "torch_ext/dispatch/portable.h"
+#include "torch_ext/dispatch/operands.h"
+#include "torch_ext/dispatch/reuse_aten.h"
 
 namespace torch_mydev {
 namespace {
@@ -87,21 +89,6 @@ at::Tensor& Permutation(int64_t count, Generator generator, at::Tensor& out) {
   return out.resize_({count}).copy_(keys.argsort());
 }
 
-double DropoutScale(double probability) {
-  TORCH_CHECK(probability >= 0 && probability <= 1, "dropout probability has to be between 0 and 1, but got ",
-              probability);
-  return probability == 1 ? 0 : 1 / (1 - probability);
-}
-
-// ATen's own CPU kernel would draw from the CPU's generator.
-std::tuple<at::Tensor, at::Tensor> ComposedDropout(const at::Tensor& input, double probability,
-                                                   std::optional<bool> train) {
-  at::Tensor mask = at::empty_like(input, input.options().dtype(at::kBool));
-  if (!train.value_or(true)) return {input.clone(), mask.fill_(true)};
-  const double scale = DropoutScale(probability);
-  return {input.mul(mask.bernoulli_(1 - probability)).mul_(scale), mask};
-}
-
 std::tuple<at::Tensor, at::Tensor> Dropout(const at::Tensor& input, double probability, std::optional<bool> train) {
   if (!train.value_or(true) || !kFloats.contains(input.scalar_type()))
     return ComposedDropout(input, probability, train);
@@ -130,8 +117,6 @@ at::Tensor DropoutBackward(const at::Tensor& grad, const at::Tensor& mask, doubl
 
 }  // namespace
 
-MYDEV_HOST_OPS(table) { table.Add("native_dropout", &ComposedDropout); }
-
 MYDEV_CUDA_OPS(table) {
   using namespace at::native;
   using Iterator = at::TensorIteratorBase;
@@ -159,10 +144,10 @@ MYDEV_CUDA_OPS(table) {
   random_stub.set_privateuse1_dispatch_ptr(&FillNonNegative);
   random_full_64_bits_range_stub.set_privateuse1_dispatch_ptr(
       [](Iterator& iterator, Generator generator) { FillIntegers(iterator, 0, 0, std::move(generator)); });
-  AddPortable(table, {"uniform_", "log_normal_", "cauchy_", "exponential_", "geometric_", "bernoulli_.float", "random_",
-                      "random_.from", "random_.to"});
-  AddPortable(table, {"normal_", "normal.Tensor_float", "normal.Tensor_float_out", "normal.float_Tensor",
-                      "normal.float_Tensor_out", "normal.Tensor_Tensor", "normal.Tensor_Tensor_out"});
+  ReuseAten(table, {"uniform_", "log_normal_", "cauchy_", "exponential_", "geometric_", "bernoulli_.float", "random_",
+                    "random_.from", "random_.to"});
+  ReuseAten(table, {"normal_", "normal.Tensor_float", "normal.Tensor_float_out", "normal.float_Tensor",
+                    "normal.float_Tensor_out", "normal.Tensor_Tensor", "normal.Tensor_Tensor_out"});
   table.Add("randperm.generator_out", &Permutation);
   table.Add("native_dropout", &Dropout);
   table.Add("native_dropout_backward", &DropoutBackward);

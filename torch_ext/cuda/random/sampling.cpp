@@ -1,15 +1,16 @@
 // Samples from distributions whose parameters are tensors.
 #include <ATen/Dispatch.h>
 #include <ATen/ExpandUtils.h>
-#include <ATen/native/UnaryOps.h>
 #include <ATen/ops/_assert_async.h>
 #include <ATen/ops/leaky_relu.h>
 
 #include <limits>
 #include <vector>
 
+#include "torch_ext/aten/stubs.h"
+#include "torch_ext/cuda/pointwise/pointwise.h"
 #include "torch_ext/device/generator.h"
-#include "torch_ext/dispatch/portable.h"
+#include "torch_ext/dispatch/reuse_aten.h"
 
 namespace torch_mydev {
 namespace {
@@ -139,7 +140,7 @@ auto SampleGradient(std::string_view function) {
 MYDEV_CUDA_OPS(table) {
   at::native::bernoulli_tensor_stub.set_privateuse1_dispatch_ptr(&Bernoulli);
   at::native::multinomial_with_replacement_stub.set_privateuse1_dispatch_ptr(&MultinomialWithReplacement);
-  AddPortable(table, {"bernoulli.out", "bernoulli_.Tensor", "multinomial", "multinomial.out"});
+  ReuseAten(table, {"bernoulli.out", "bernoulli_.Tensor", "multinomial", "multinomial.out"});
   table.Add("rrelu_with_noise", &RandomLeakyRelu);
   table.Add("rrelu_with_noise_", &RandomLeakyReluInPlace);
   table.Add("rrelu_with_noise.out", &RandomLeakyReluOut);

@@ -7,7 +7,8 @@
 #include "csrc/cuda/driver/device_errors.h"
 #include "csrc/cuda/pointwise/elementwise.h"
 #include "torch_ext/cuda/reduce/reduce.h"
-#include "torch_ext/dispatch/out_forms.h"
+#include "torch_ext/dispatch/op_table.h"
+#include "torch_ext/dispatch/operands.h"
 
 namespace torch_mydev {
 namespace {
@@ -104,7 +105,7 @@ at::Tensor RepeatInterleave(const at::Tensor& repeats, std::optional<int64_t> ou
 
 MYDEV_CUDA_OPS(table) {
   table.Add("bincount", &Bincount);
-  AddFromFunctional(table, "histc", "out", &Histc);
+  table.Add("histc", "out", &Histc);
   table.Add("repeat_interleave.Tensor", &RepeatInterleave);
 }
 

@@ -6,10 +6,6 @@
 
 namespace torch_mydev {
 
-using OptionalTensor = const std::optional<at::Tensor>&;
-using TensorPair = std::tuple<at::Tensor, at::Tensor>;
-using TensorTriple = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
-
 // Absent or empty, `dims` stands for all of them.
 mydev::cuda::DimSet DimsOf(const at::Tensor& self, at::OptionalIntArrayRef dims);
 at::DimVector ResultSizes(const at::Tensor& self, mydev::cuda::DimSet dims, bool keepdim);

@@ -3,12 +3,12 @@
 
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
-#include <ATen/native/Resize.h>
 #include <ATen/ops/cumprod_meta.h>
 #include <ATen/ops/cumsum_meta.h>
 
+#include "torch_ext/aten/tensor_impls.h"
 #include "torch_ext/cuda/reduce/reduce.h"
-#include "torch_ext/dispatch/out_forms.h"
+#include "torch_ext/dispatch/structured.h"
 
 namespace torch_mydev {
 namespace {
@@ -90,6 +90,13 @@ at::Tensor& MaskedScatter(at::Tensor& self, const at::Tensor& mask, const at::Te
   return self;
 }
 
+// The functional form of an out= kernel. An undefined dtype stands for that of `self`.
+template <auto kKernel, at::ScalarType kType, class... Arguments>
+at::Tensor WithNewOut(const at::Tensor& self, Arguments... arguments) {
+  at::Tensor out = NewTensor({0}, kType == at::ScalarType::Undefined ? self.scalar_type() : kType);
+  return kKernel(self, arguments..., out);
+}
+
 }  // namespace
 
 MYDEV_CUDA_OPS(table) {
@@ -97,10 +104,14 @@ MYDEV_CUDA_OPS(table) {
   AddStructured<at::meta::structured_cumprod>(table, "cumprod", "out", CumulateKernel(ScanKind::kProd));
   table.Add("_cummax_helper", CumulateExtremeKernel(cuda::Extremum::kMax));
   table.Add("_cummin_helper", CumulateExtremeKernel(cuda::Extremum::kMin));
-  AddFromOut(table, "_logcumsumexp", "out", &LogCumSumExp);
-  AddFromOut(table, "nonzero", "out", &Nonzero, at::kLong);
-  AddFromOut(table, "nonzero_static", "out", &NonzeroStatic, at::kLong);
-  AddFromOut(table, "masked_select", "out", &MaskedSelect);
+  table.Add("_logcumsumexp.out", &LogCumSumExp);
+  table.Add("_logcumsumexp", &WithNewOut<&LogCumSumExp, at::ScalarType::Undefined, int64_t>);
+  table.Add("nonzero.out", &Nonzero);
+  table.Add("nonzero", &WithNewOut<&Nonzero, at::kLong>);
+  table.Add("nonzero_static.out", &NonzeroStatic);
+  table.Add("nonzero_static", &WithNewOut<&NonzeroStatic, at::kLong, int64_t, int64_t>);
+  table.Add("masked_select.out", &MaskedSelect);
+  table.Add("masked_select", &WithNewOut<&MaskedSelect, at::ScalarType::Undefined, const at::Tensor&>);
   table.Add("masked_scatter_", &MaskedScatter);
 }
 

@@ -1,9 +1,9 @@
-#include <ATen/native/ReductionType.h>
 
 #include <limits>
 
 #include "csrc/cuda/pointwise/elementwise.h"
 #include "csrc/cuda/reduce/segment_reduce_params.h"
+#include "torch_ext/aten/checks.h"
 #include "torch_ext/cuda/reduce/reduce.h"
 #include "torch_ext/dispatch/op_table.h"
 

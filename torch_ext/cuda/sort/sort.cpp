@@ -2,16 +2,15 @@
 #include "csrc/cuda/sort/sort.h"
 
 #include <ATen/MemoryOverlap.h>
-#include <ATen/native/BucketizationUtils.h>
-#include <ATen/native/ReduceOpsUtils.h>
 #include <ATen/ops/result_type.h>
 #include <ATen/ops/sort_meta.h>
 #include <ATen/ops/topk_meta.h>
 
 #include <limits>
 
+#include "torch_ext/aten/checks.h"
 #include "torch_ext/cuda/reduce/reduce.h"
-#include "torch_ext/dispatch/out_forms.h"
+#include "torch_ext/dispatch/structured.h"
 
 namespace torch_mydev {
 namespace {
@@ -119,9 +118,9 @@ MYDEV_CUDA_OPS(table) {
                           indices.scalar_type(), "' for indices output");
               return Pick("mode()", Statistic::kMode, 1, self, dim, keepdim, values, indices);
             });
-  AddFromFunctional(table, "searchsorted.Tensor", "Tensor_out", &SearchSorted<at::Tensor>);
-  AddFromFunctional(table, "searchsorted.Scalar", "Scalar_out", &SearchSorted<at::Scalar>);
-  AddFromFunctional(table, "bucketize.Tensor", "Tensor_out", &Bucketize<at::Tensor>);
+  table.Add("searchsorted.Tensor", "Tensor_out", &SearchSorted<at::Tensor>);
+  table.Add("searchsorted.Scalar", "Scalar_out", &SearchSorted<at::Scalar>);
+  table.Add("bucketize.Tensor", "Tensor_out", &Bucketize<at::Tensor>);
   table.Add("bucketize.Scalar", &Bucketize<at::Scalar>);
 }
 

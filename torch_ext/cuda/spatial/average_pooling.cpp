@@ -1,12 +1,11 @@
-#include <ATen/native/AdaptivePooling.h>
 #include <ATen/ops/avg_pool2d_backward_meta.h>
 #include <ATen/ops/avg_pool2d_meta.h>
 #include <ATen/ops/avg_pool3d_backward_meta.h>
 #include <ATen/ops/avg_pool3d_meta.h>
 
 #include "csrc/cuda/spatial/pooling.h"
+#include "torch_ext/aten/checks.h"
 #include "torch_ext/cuda/spatial/window.h"
-#include "torch_ext/dispatch/out_forms.h"
 #include "torch_ext/dispatch/structured.h"
 
 namespace torch_mydev {
@@ -94,9 +93,9 @@ MYDEV_CUDA_OPS(table) {
   table.Add("_adaptive_avg_pool3d", &AdaptiveAveragePool<3>);
   table.Add("_adaptive_avg_pool2d_backward", &AdaptiveAveragePoolBackward<2>);
   table.Add("_adaptive_avg_pool3d_backward", &AdaptiveAveragePoolBackward<3>);
-  AddOutByCopy(table, "_adaptive_avg_pool2d", "adaptive_avg_pool2d.out");
-  AddOutByCopy(table, "_adaptive_avg_pool3d", "adaptive_avg_pool3d.out");
-  AddOutByCopy(table, "_adaptive_avg_pool3d_backward", "adaptive_avg_pool3d_backward.grad_input");
+  table.Add("adaptive_avg_pool2d.out", OutByCopy("_adaptive_avg_pool2d"));
+  table.Add("adaptive_avg_pool3d.out", OutByCopy("_adaptive_avg_pool3d"));
+  table.Add("adaptive_avg_pool3d_backward.grad_input", OutByCopy("_adaptive_avg_pool3d_backward"));
 }
 
 }  // namespace torch_mydev

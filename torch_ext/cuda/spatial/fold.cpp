@@ -1,13 +1,12 @@
 // im2col, col2im and the gradient of Tensor.unfold.
 #include "csrc/cuda/spatial/fold.h"
 
-#include <ATen/native/im2col_shape_check.h>
-
 #include <array>
 
+#include "torch_ext/aten/checks.h"
 #include "torch_ext/cuda/spatial/window.h"
+#include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
-#include "torch_ext/dispatch/out_forms.h"
 
 namespace torch_mydev {
 namespace {
@@ -90,8 +89,8 @@ at::Tensor UnfoldBackward(const at::Tensor& grad, at::IntArrayRef input_sizes, i
 }  // namespace
 
 MYDEV_CUDA_OPS(table) {
-  AddFromFunctional(table, "im2col", "out", &ImageToColumns);
-  AddFromFunctional(table, "col2im", "out", &ColumnsToImage);
+  table.Add("im2col", "out", &ImageToColumns);
+  table.Add("col2im", "out", &ColumnsToImage);
   table.Add("unfold_backward", &UnfoldBackward);
 }
 

@@ -2,10 +2,10 @@
 
 #include <ATen/Context.h>
 #include <ATen/OpMathType.h>
-#include <ATen/native/GridSamplerUtils.h>
 
 #include <array>
 
+#include "torch_ext/aten/checks.h"
 #include "torch_ext/aten/compat.h"
 #include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"

@@ -1,6 +1,4 @@
 // Max pooling over sliding, adaptive and fractional windows, and unpooling.
-#include <ATen/native/FractionalMaxPooling.h>
-#include <ATen/native/Pool.h>
 #include <ATen/ops/adaptive_max_pool2d_backward_meta.h>
 #include <ATen/ops/adaptive_max_pool2d_meta.h>
 #include <ATen/ops/adaptive_max_pool3d_backward_meta.h>
@@ -14,9 +12,9 @@
 #include <array>
 
 #include "csrc/cuda/spatial/pooling.h"
+#include "torch_ext/aten/checks.h"
 #include "torch_ext/cuda/index/indexing.h"
 #include "torch_ext/cuda/spatial/window.h"
-#include "torch_ext/dispatch/out_forms.h"
 #include "torch_ext/dispatch/structured.h"
 
 namespace torch_mydev {
@@ -207,8 +205,8 @@ MYDEV_CUDA_OPS(table) {
   AddStructured<structured_max_pool2d_with_indices, 2>(table, "max_pool2d_with_indices", "out", &MaxPool2d);
   AddStructured<structured_max_pool2d_with_indices_backward>(table, "max_pool2d_with_indices_backward", "grad_input",
                                                              &MaxPool2dBackward);
-  AddFromFunctional(table, "max_pool3d_with_indices", "out", &MaxPool3d);
-  AddFromFunctional(table, "max_pool3d_with_indices_backward", "grad_input", &MaxPool3dBackward);
+  table.Add("max_pool3d_with_indices", "out", &MaxPool3d);
+  table.Add("max_pool3d_with_indices_backward", "grad_input", &MaxPool3dBackward);
 
   AddStructured<structured_adaptive_max_pool2d, 2>(table, "adaptive_max_pool2d", "out", &AdaptiveMaxPool<2>);
   AddStructured<structured_adaptive_max_pool3d, 2>(table, "adaptive_max_pool3d", "out", &AdaptiveMaxPool<3>);
@@ -219,11 +217,11 @@ MYDEV_CUDA_OPS(table) {
 
   AddStructured<structured_fractional_max_pool2d, 2>(table, "fractional_max_pool2d", "output", &FractionalMaxPool<2>);
   AddStructured<structured_fractional_max_pool3d, 2>(table, "fractional_max_pool3d", "output", &FractionalMaxPool<3>);
-  AddFromFunctional(table, "fractional_max_pool2d_backward", "grad_input", &FractionalMaxPoolBackward<2>);
-  AddFromFunctional(table, "fractional_max_pool3d_backward", "grad_input", &FractionalMaxPoolBackward<3>);
+  table.Add("fractional_max_pool2d_backward", "grad_input", &FractionalMaxPoolBackward<2>);
+  table.Add("fractional_max_pool3d_backward", "grad_input", &FractionalMaxPoolBackward<3>);
 
-  AddFromFunctional(table, "max_unpool2d", "out", &Unpool2d);
-  AddFromFunctional(table, "max_unpool3d", "out", &Unpool3d);
+  table.Add("max_unpool2d", "out", &Unpool2d);
+  table.Add("max_unpool3d", "out", &Unpool3d);
 }
 
 }  // namespace torch_mydev

@@ -9,7 +9,6 @@
 
 #include "torch_ext/aten/compat.h"
 #include "torch_ext/cuda/spatial/window.h"
-#include "torch_ext/dispatch/out_forms.h"
 #include "torch_ext/dispatch/structured.h"
 
 namespace torch_mydev {
@@ -87,15 +86,15 @@ auto PadBackward(const WindowType& window, int rank) {
 MYDEV_CUDA_OPS(table) {
   using namespace at::meta;
   AddStructured<structured_reflection_pad1d>(table, "reflection_pad1d", "out", StructuredPad(kReflected));
-  AddFromFunctional(table, "reflection_pad2d", "out", &ReflectionPad2d);
+  table.Add("reflection_pad2d", "out", &ReflectionPad2d);
   AddStructured<structured_reflection_pad3d>(table, "reflection_pad3d", "out", StructuredPad(kReflected));
   AddStructured<structured_replication_pad1d>(table, "replication_pad1d", "out", StructuredPad(kReplicated));
   AddStructured<structured_replication_pad2d>(table, "replication_pad2d", "out", StructuredPad(kReplicated));
   AddStructured<structured_replication_pad3d>(table, "replication_pad3d", "out", StructuredPad(kReplicated));
   for (int rank = 1; rank <= 3; ++rank) {
     const std::string suffix = mydev::Cat("_pad", rank, "d_backward");
-    AddFromFunctional(table, "reflection" + suffix, "grad_input", PadBackward(kReflected, rank));
-    AddFromFunctional(table, "replication" + suffix, "grad_input", PadBackward(kReplicated, rank));
+    table.Add("reflection" + suffix, "grad_input", PadBackward(kReflected, rank));
+    table.Add("replication" + suffix, "grad_input", PadBackward(kReplicated, rank));
   }
 }
 

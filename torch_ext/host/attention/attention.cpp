@@ -2,7 +2,6 @@
 #include "csrc/host/kernels/attention.h"
 
 #include <ATen/SDPBackend.h>
-#include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_fused_sdp_choice_native.h>
 #include <ATen/ops/empty_like.h>
 
@@ -10,15 +9,17 @@
 #include <array>
 #include <cmath>
 
+#include "torch_ext/aten/stubs.h"
 #include "torch_ext/common/transforms.h"
+#include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
-#include "torch_ext/host/shortcut.h"
+#include "torch_ext/host/processor.h"
 
 namespace torch_mydev::host {
 namespace {
 
 bool HasContiguousRows(const at::Tensor& tensor) {
-  return IsPlainFloat(tensor) && tensor.dim() == 4 && tensor.stride(3) == 1;
+  return IsAddressableFloat(tensor) && tensor.dim() == 4 && tensor.stride(3) == 1;
 }
 
 // A dimension of size one is broadcast.
@@ -36,7 +37,7 @@ bool IsMaskFor(const at::Tensor& mask, const at::Tensor& query, const at::Tensor
 bool IsFlashProblem(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value) {
   return std::ranges::all_of(std::array{&query, &key, &value},
                              [](const at::Tensor* tensor) {
-                               return !tensor->is_nested() && IsPlain(*tensor) && tensor->is_floating_point() &&
+                               return !tensor->is_nested() && IsAddressable(*tensor) && tensor->is_floating_point() &&
                                       tensor->dim() == 4 && tensor->stride(3) == 1;
                              }) &&
          key.sizes() == value.sizes() && key.size(0) == query.size(0) && key.size(3) == query.size(3);
@@ -53,9 +54,9 @@ struct AttentionCall {
   std::optional<double> scale;
 
   bool IsOurs() const {
-    return IsFlashProblem(query, key, value) && IsPlainFloat(query) && IsPlainFloat(key) && IsPlainFloat(value) &&
-           dropout == 0 && query.size(1) % key.size(1) == 0 && query.size(3) <= mydev::host::kMaxHeadSize &&
-           (!IsPresent(mask) || IsMaskFor(*mask, query, key));
+    return IsFlashProblem(query, key, value) && IsAddressableFloat(query) && IsAddressableFloat(key) &&
+           IsAddressableFloat(value) && dropout == 0 && query.size(1) % key.size(1) == 0 &&
+           query.size(3) <= mydev::host::kMaxHeadSize && (!IsPresent(mask) || IsMaskFor(*mask, query, key));
   }
 
   mydev::host::Attention With(const at::Tensor& out, const at::Tensor& log_sum_exp) const {
@@ -101,8 +102,9 @@ std::optional<std::tuple<at::Tensor, at::Tensor, at::Tensor>> AttentionBackward(
     const at::Tensor& out, const at::Tensor& log_sum_exp, double dropout, bool causal,
     const std::optional<at::Tensor>& mask, std::optional<double> scale) {
   const AttentionCall call{query, key, value, dropout, causal, mask, scale};
-  if (!call.IsOurs() || !HasContiguousRows(out) || out.sizes() != query.sizes() || !IsPlainFloat(grad) ||
-      grad.sizes() != query.sizes() || !IsPlainFloat(log_sum_exp) || log_sum_exp.sizes() != query.sizes().slice(0, 3)) {
+  if (!call.IsOurs() || !HasContiguousRows(out) || out.sizes() != query.sizes() || !IsAddressableFloat(grad) ||
+      grad.sizes() != query.sizes() || !IsAddressableFloat(log_sum_exp) ||
+      log_sum_exp.sizes() != query.sizes().slice(0, 3)) {
     return std::nullopt;
   }
   const at::Tensor dense_grad = grad.stride(3) == 1 ? grad : grad.contiguous();
@@ -137,8 +139,9 @@ int64_t ChooseAttention(const at::Tensor& query, const at::Tensor& key, const at
 MYDEV_HOST_OPS(table) {
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&ChooseAttention);
   table.Add("_fused_sdp_choice", &ChooseAttention);
-  AddShortcut(table, "_scaled_dot_product_flash_attention_for_cpu", &Attention);
-  AddShortcut(table, "_scaled_dot_product_flash_attention_for_cpu_backward", &AttentionBackward);
+  if (!HasOwnKernels()) return;
+  table.Add("_scaled_dot_product_flash_attention_for_cpu", &Attention);
+  table.Add("_scaled_dot_product_flash_attention_for_cpu_backward", &AttentionBackward);
 }
 
 }  // namespace torch_mydev::host

@@ -26,7 +26,8 @@ constexpr int64_t kMinPixels = 40;
 
 // Other layouts decide the layout of the results, and oneDNN needs no reordering for them.
 bool IsChannelsFirst(const at::Tensor& tensor) {
-  return IsPlainFloat(tensor) && tensor.dim() == 4 && tensor.suggest_memory_format() == at::MemoryFormat::Contiguous;
+  return IsAddressableFloat(tensor) && tensor.dim() == 4 &&
+         tensor.suggest_memory_format() == at::MemoryFormat::Contiguous;
 }
 
 std::optional<Shape> OwnShape(const at::Tensor& input, const at::Tensor& weight, at::IntArrayRef stride,
@@ -160,8 +161,8 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> ConvolutionBackward(const at::Ten
                                                                    bool transposed, at::IntArrayRef output_padding,
                                                                    int64_t groups, std::array<bool, 3> wanted) {
   const std::optional<Shape> shape = OwnShape(input, weight, stride, padding, dilation, transposed, groups);
-  if (shape && IsPlainFloat(grad) && grad.sizes() == at::IntArrayRef(OutputSizes(*shape)) && HasOwnGradients(*shape) &&
-      (!wanted[0] || IsFinite(weight))) {
+  if (shape && IsAddressableFloat(grad) && grad.sizes() == at::IntArrayRef(OutputSizes(*shape)) &&
+      HasOwnGradients(*shape) && (!wanted[0] || IsFinite(weight))) {
     return {wanted[0] ? InputGradient(*shape, grad.contiguous(), weight) : at::Tensor(),
             wanted[1] ? WeightGradient(*shape, grad, input, weight) : at::Tensor(),
             wanted[2] ? grad.sum({0, 2, 3}) : at::Tensor()};

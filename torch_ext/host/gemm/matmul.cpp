@@ -1,7 +1,8 @@
 // mm, addmm and bmm in float32, which linear and matmul are made of.
 #include "csrc/host/kernels/gemm.h"
+#include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
-#include "torch_ext/host/shortcut.h"
+#include "torch_ext/host/processor.h"
 
 namespace torch_mydev::host {
 namespace {
@@ -50,8 +51,8 @@ bool IsWorthwhile(const at::Tensor& a, const at::Tensor& b) {
 }
 
 bool CanMultiply(const at::Tensor& a, const at::Tensor& b, int64_t dims) {
-  return IsPlainFloat(a) && IsPlainFloat(b) && a.dim() == dims && b.dim() == dims && a.size(-1) == b.size(-2) &&
-         (dims == 2 || a.size(0) == b.size(0)) && IsWorthwhile(a, b);
+  return IsAddressableFloat(a) && IsAddressableFloat(b) && a.dim() == dims && b.dim() == dims &&
+         a.size(-1) == b.size(-2) && (dims == 2 || a.size(0) == b.size(0)) && IsWorthwhile(a, b);
 }
 
 bool IsBias(const at::Tensor& bias, const at::Tensor& b, const at::Scalar& beta, const at::Scalar& alpha) {
@@ -107,12 +108,13 @@ at::Tensor* AddmmOut(const at::Tensor& bias, const at::Tensor& a, const at::Tens
 }  // namespace
 
 MYDEV_HOST_OPS(table) {
-  AddShortcut(table, "mm", &Product<2>);
-  AddShortcut(table, "mm.out", &ProductOut<2>);
-  AddShortcut(table, "bmm", &Product<3>);
-  AddShortcut(table, "bmm.out", &ProductOut<3>);
-  AddShortcut(table, "addmm", &Addmm);
-  AddShortcut(table, "addmm.out", &AddmmOut);
+  if (!HasOwnKernels()) return;
+  table.Add("mm", &Product<2>);
+  table.Add("mm.out", &ProductOut<2>);
+  table.Add("bmm", &Product<3>);
+  table.Add("bmm.out", &ProductOut<3>);
+  table.Add("addmm", &Addmm);
+  table.Add("addmm.out", &AddmmOut);
 }
 
 }  // namespace torch_mydev::host

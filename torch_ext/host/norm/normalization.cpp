@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
-#include "torch_ext/host/shortcut.h"
+#include "torch_ext/host/processor.h"
 
 namespace torch_mydev::host {
 namespace {
@@ -117,8 +118,11 @@ Results BatchNorm(const at::Tensor& input, const Optional& weight, const Optiona
 }  // namespace
 
 MYDEV_HOST_OPS(table) {
-  AddShortcut(table, "native_layer_norm", &LayerNorm);
-  AddShortcut(table, "native_batch_norm", &BatchNorm);
+  // ATen registers its CPU kernel for every device, but that kernel takes only CPU tensors.
+  table.Add("_batch_norm_no_update", &FallBack);
+  if (!HasOwnKernels()) return;
+  table.Add("native_layer_norm", &LayerNorm);
+  table.Add("native_batch_norm", &BatchNorm);
 }
 
 }  // namespace torch_mydev::host

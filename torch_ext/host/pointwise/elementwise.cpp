@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
-#include "torch_ext/host/shortcut.h"
+#include "torch_ext/host/processor.h"
 
 namespace torch_mydev::host {
 namespace {
@@ -16,7 +17,7 @@ using mydev::host::Range;
 
 // Results inherit odd strides of dimensions of size one, which is_contiguous() overlooks.
 bool HasDefaultStrides(const at::Tensor& tensor) {
-  if (!IsPlainFloat(tensor)) return false;
+  if (!IsAddressableFloat(tensor)) return false;
   const at::IntArrayRef sizes = tensor.sizes();
   const at::IntArrayRef strides = tensor.strides();
   int64_t expected = 1;
@@ -119,7 +120,7 @@ std::optional<at::Tensor> ThresholdBackward(const at::Tensor& grad, const at::Te
 
 std::optional<at::Tensor> Cat(const at::ITensorListRef& list, int64_t dim) {
   const auto tensors = list.materialize();
-  if (tensors.empty() || !IsPlain(tensors.front())) return std::nullopt;
+  if (tensors.empty() || !IsAddressable(tensors.front())) return std::nullopt;
   const at::Tensor& first = tensors.front();
   if (dim < 0) dim += first.dim();
   if (dim < 0 || dim >= first.dim() || first.suggest_memory_format() != at::MemoryFormat::Contiguous)
@@ -127,7 +128,8 @@ std::optional<at::Tensor> Cat(const at::ITensorListRef& list, int64_t dim) {
   at::DimVector sizes(first.sizes());
   int64_t length = 0;
   for (const at::Tensor& tensor : tensors) {
-    if (!IsPlain(tensor) || !tensor.is_contiguous() || tensor.dtype() != first.dtype() || tensor.dim() != first.dim())
+    if (!IsAddressable(tensor) || !tensor.is_contiguous() || tensor.dtype() != first.dtype() ||
+        tensor.dim() != first.dim())
       return std::nullopt;
     sizes[dim] = tensor.size(dim);
     if (tensor.sizes() != at::IntArrayRef(sizes)) return std::nullopt;
@@ -160,19 +162,20 @@ std::optional<at::Tensor> Cat(const at::ITensorListRef& list, int64_t dim) {
 
 MYDEV_HOST_OPS(table) {
   using enum Arithmetic;
-  AddShortcut(table, "add.Tensor", &ScaledBinary<kAdd>);
-  AddShortcut(table, "add_.Tensor", &ScaledInPlace<kAdd>);
-  AddShortcut(table, "sub.Tensor", &ScaledBinary<kSubtract>);
-  AddShortcut(table, "sub_.Tensor", &ScaledInPlace<kSubtract>);
-  AddShortcut(table, "mul.Tensor", &Binary<kMultiply>);
-  AddShortcut(table, "mul_.Tensor", &InPlace<kMultiply>);
-  AddShortcut(table, "div.Tensor", &Binary<kDivide>);
-  AddShortcut(table, "div_.Tensor", &InPlace<kDivide>);
-  AddShortcut(table, "pow.Tensor_Scalar", &Pow);
-  AddShortcut(table, "relu", &Relu);
-  AddShortcut(table, "relu_", &ReluInPlace);
-  AddShortcut(table, "threshold_backward", &ThresholdBackward);
-  AddShortcut(table, "cat", &Cat);
+  if (!HasOwnKernels()) return;
+  table.Add("add.Tensor", &ScaledBinary<kAdd>);
+  table.Add("add_.Tensor", &ScaledInPlace<kAdd>);
+  table.Add("sub.Tensor", &ScaledBinary<kSubtract>);
+  table.Add("sub_.Tensor", &ScaledInPlace<kSubtract>);
+  table.Add("mul.Tensor", &Binary<kMultiply>);
+  table.Add("mul_.Tensor", &InPlace<kMultiply>);
+  table.Add("div.Tensor", &Binary<kDivide>);
+  table.Add("div_.Tensor", &InPlace<kDivide>);
+  table.Add("pow.Tensor_Scalar", &Pow);
+  table.Add("relu", &Relu);
+  table.Add("relu_", &ReluInPlace);
+  table.Add("threshold_backward", &ThresholdBackward);
+  table.Add("cat", &Cat);
 }
 
 }  // namespace torch_mydev::host

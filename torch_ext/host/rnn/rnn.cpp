@@ -1,6 +1,5 @@
 // Off the CPU, ATen's LSTM and GRU call fused cells that have no CPU kernel. These are made of CPU ops on aliases.
 #include <ATen/Context.h>
-#include <ATen/native/RNN.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/lstm_native.h>
 #include <ATen/ops/sigmoid_backward.h>
@@ -9,6 +8,7 @@
 
 #include <algorithm>
 
+#include "torch_ext/aten/stubs.h"
 #include "torch_ext/common/transforms.h"
 #include "torch_ext/dispatch/alias.h"
 #include "torch_ext/dispatch/op_table.h"
@@ -94,16 +94,16 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> GruCellBa
           BiasGradient(scope, to_input, has_bias), BiasGradient(scope, to_hidden, has_bias)};
 }
 
-bool ArePlainFloats(at::TensorList tensors) {
-  return std::ranges::none_of(tensors, IsTransformed) && std::ranges::all_of(tensors, IsPlainFloat);
+bool AreAddressableFloats(at::TensorList tensors) {
+  return std::ranges::none_of(tensors, IsTransformed) && std::ranges::all_of(tensors, IsAddressableFloat);
 }
 
 // As on the CPU, oneDNN runs a whole layer in one call. ATen's loop over the layers works on any device.
 Triple Lstm(const at::Tensor& input, at::TensorList states, at::TensorList weights, bool has_biases, int64_t layers,
             double dropout, bool train, bool bidirectional, bool batch_first) {
   const at::native::lstm_fn by_layers = decltype(at::native::lstm_mkldnn_stub)::DEFAULT;
-  if (by_layers == nullptr || !at::globalContext().userEnabledMkldnn() || !ArePlainFloats(input) ||
-      !ArePlainFloats(states) || !ArePlainFloats(weights) || states.size() != 2 ||
+  if (by_layers == nullptr || !at::globalContext().userEnabledMkldnn() || !AreAddressableFloats(input) ||
+      !AreAddressableFloats(states) || !AreAddressableFloats(weights) || states.size() != 2 ||
       states[0].sizes() != states[1].sizes() ||
       !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastPrivateUse1)) {
     return at::native::lstm(input, states, weights, has_biases, layers, dropout, train, bidirectional, batch_first);
@@ -126,7 +126,7 @@ MYDEV_HOST_OPS(table) {
   static auto* const autograd =
       new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::AutogradPrivateUse1, __FILE__, __LINE__);
   autograd->impl("lstm.input", &Lstm);
-  table.AddBare("lstm.input", torch::CppFunction(&Lstm));
+  table.Add("lstm.input", &Lstm, kNoScope);
 }
 
 }  // namespace torch_mydev::host

@@ -1,9 +1,10 @@
-#include <ATen/native/Pool.h>
 
 #include <limits>
 
+#include "torch_ext/aten/checks.h"
+#include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
-#include "torch_ext/host/shortcut.h"
+#include "torch_ext/host/processor.h"
 
 namespace torch_mydev::host {
 namespace {
@@ -60,6 +61,9 @@ std::optional<std::tuple<at::Tensor, at::Tensor>> MaxPool(const at::Tensor& inpu
 
 }  // namespace
 
-MYDEV_HOST_OPS(table) { AddShortcut(table, "max_pool2d_with_indices", &MaxPool); }
+MYDEV_HOST_OPS(table) {
+  if (!HasOwnKernels()) return;
+  table.Add("max_pool2d_with_indices", &MaxPool);
+}
 
 }  // namespace torch_mydev::host

@@ -1,4 +1,4 @@
-#include "torch_ext/device/storage.h"
+#include "torch_ext/device/allocator.h"
 
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
@@ -10,7 +10,7 @@
 #include "csrc/runtime/device_mapper.h"
 #include "csrc/runtime/memory.h"
 #include "torch_ext/bridge/errors.h"
-#include "torch_ext/device/lazy_clone.h"
+#include "torch_ext/bridge/storage.h"
 #include "torch_ext/device/registration.h"
 #include "torch_ext/device/startup.h"
 #include "torch_ext/device/streams.h"
@@ -18,20 +18,7 @@
 namespace torch_mydev {
 namespace {
 
-void ReportToProfiler(const mydev::Buffer& buffer, int64_t sign) {
-  if (!c10::memoryProfilingEnabled() || buffer.size() == 0) return;
-  const mydev::MemoryStats stats = mydev::AllocatorOf(buffer.device()).Stats();
-  c10::reportMemoryUsageToProfiler(buffer.data(), sign * static_cast<int64_t>(buffer.size()),
-                                   stats.allocated_bytes.all.current, stats.reserved_bytes.all.current,
-                                   DeviceAt(buffer.device()));
-}
-
 void DropPinnedBuffer(void* context) { delete static_cast<mydev::BufferPtr*>(context); }
-
-void DropBuffer(void* context) {
-  const std::unique_ptr<mydev::BufferPtr> buffer(static_cast<mydev::BufferPtr*>(context));
-  ReportToProfiler(**buffer, -1);
-}
 
 c10::CachingAllocator::Stat ToTorchStat(const mydev::Stat& stat) {
   return {.current = stat.current, .peak = stat.peak, .allocated = stat.allocated, .freed = stat.freed};
@@ -145,18 +132,6 @@ class PinnedAllocator final : public at::HostAllocator {
 c10::Allocator* DeviceAllocator() {
   static auto* const allocator = new MydevAllocator;
   return allocator;
-}
-
-c10::DataPtr ToDataPtr(mydev::BufferPtr buffer) {
-  ReportToProfiler(*buffer, 1);
-  void* const data = buffer->data();
-  const c10::Device device = DeviceAt(buffer->device());
-  return {data, new mydev::BufferPtr(std::move(buffer)), DropBuffer, device};
-}
-
-const mydev::BufferPtr* FindBuffer(const c10::DataPtr& pointer) {
-  const auto* buffer = pointer.cast_context<mydev::BufferPtr>(DropBuffer);
-  return buffer ? buffer : FindLazilyClonedBuffer(pointer);
 }
 
 void ResizeStorage(const c10::Storage& storage, size_t bytes) {

@@ -6,8 +6,11 @@
 
 #include <cmath>
 
+#include "csrc/cuda/pointwise/elementwise.h"
+#include "torch_ext/bridge/layout.h"
 #include "torch_ext/dispatch/fallback.h"
-#include "torch_ext/dispatch/portable.h"
+#include "torch_ext/dispatch/op_table.h"
+#include "torch_ext/dispatch/operands.h"
 
 namespace torch_mydev {
 namespace {
@@ -144,20 +147,18 @@ absl::Status Adagrad(const StepCall& call, const mydev::device::StepOptions& ste
 
 void AddStep(OpTable& table, const std::string& name, decltype(&Sgd) launch) {
   const auto kernel = [launch](const OpFacts& facts, torch::jit::Stack& stack) {
-    const size_t count = facts.op.schema().arguments().size();
-    const OpScope scope(facts, torch::jit::last(stack, count));
     const StepCall call(facts, stack);
     if (mydev::GetEngine().traits().host_memory) {
-      RunOnCpu(facts, scope.device(), "", stack);
+      FallBack(facts, stack);
     } else {
       const CommonOptions options(call);
       ForEachDType(call.lists(), [&](const auto& lists) { return launch(call, options.get(), lists); });
-      torch::jit::drop(stack, count);
+      torch::jit::drop(stack, facts.op.schema().arguments().size());
     }
     call.WriteBack();
   };
   for (const std::string& op : {name, name + ".tensor_lr"}) {
-    if (OpTable::Exists(op)) AddBoxed(table, op, kernel);
+    if (OpTable::Exists(op)) table.Add(op, kernel);
   }
 }
 

@@ -1,15 +1,12 @@
 // ATen storages over backend buffers.
 #pragma once
 
-#include <c10/core/Allocator.h>
+#include <ATen/core/Tensor.h>
 #include <c10/core/Storage.h>
 
 #include "csrc/core/buffer.h"
 
 namespace torch_mydev {
-
-// Allocates on the current device and stream.
-c10::Allocator* DeviceAllocator();
 
 // A pointer on the buffer's mydev device that keeps the buffer alive.
 c10::DataPtr ToDataPtr(mydev::BufferPtr buffer);
@@ -17,7 +14,13 @@ c10::DataPtr ToDataPtr(mydev::BufferPtr buffer);
 // The buffer behind a pointer from ToDataPtr(), or null for any other (from_blob, DLPack).
 const mydev::BufferPtr* FindBuffer(const c10::DataPtr& pointer);
 
-// Gives the storage a new buffer of this size that starts with the old contents.
-void ResizeStorage(const c10::Storage& storage, size_t bytes);
+// Gives a storage from ToDataPtr() the kind of pointer that PyTorch's copy-on-write can share.
+void MakeShareable(c10::StorageImpl& storage);
+
+// Call before a write. A storage that shares its memory with a lazy clone gets a copy of its own.
+void Materialize(const c10::Storage& storage);
+inline void Materialize(const at::Tensor& tensor) {
+  if (tensor.has_storage()) Materialize(tensor.storage());
+}
 
 }  // namespace torch_mydev
