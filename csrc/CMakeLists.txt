@@ -8,14 +8,17 @@ endfunction()
 mydev_layer(mydev_core core/*.cc absl::status absl::statusor absl::strings absl::str_format absl::cord
             absl::inlined_vector absl::span)
 mydev_layer(mydev_runtime runtime/*.cc mydev_core absl::flat_hash_map absl::flat_hash_set Threads::Threads)
-mydev_layer(mydev_host "host/*.cc;EXCEPT;/avx" mydev_runtime)
-target_sources(mydev_host PRIVATE host/kernels/avx2.cc host/kernels/avx512.cc)
+mydev_layer(mydev_host "host/*.cc;EXCEPT;/arch/" mydev_runtime)
+target_sources(mydev_host PRIVATE host/arch/instruction_sets.cc)
+function(mydev_instruction_set name)
+  target_sources(mydev_host PRIVATE host/arch/${name}.cc)
+  set_source_files_properties(host/arch/${name}.cc PROPERTIES COMPILE_OPTIONS "${ARGN}")
+endfunction()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_source_files_properties(host/kernels/avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+  mydev_instruction_set(avx2 -mavx2 -mfma)
   # GCC 12 warns about its own AVX-512 header.
-  set_source_files_properties(
-    host/kernels/avx512.cc PROPERTIES COMPILE_OPTIONS
-    "-mavx512f;-mavx512dq;-mavx512vl;-mavx512bw;-mfma;-Wno-uninitialized;$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>")
+  mydev_instruction_set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma -Wno-uninitialized
+                        $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 endif()
 mydev_layer(mydev_cuda "cuda/driver/*.cc;cuda/jit/*.cc;cuda/libraries/*.cc" mydev_runtime mydev_cuda_headers
             ${CMAKE_DL_LIBS})

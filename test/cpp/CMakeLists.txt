@@ -19,6 +19,7 @@ endfunction()
 
 mydev_test(core LINK mydev_core ENGINES host)
 mydev_test(runtime LINK mydev_startup ENGINES host sim)
+mydev_test(host LINK mydev_host ENGINES host)
 mydev_test(cuda LINK mydev_startup mydev_cuda_ops ENGINES sim)
 if(MYDEV_WITH_TORCH)
   mydev_test(torch_ext LINK torch_mydev ENGINES host sim)

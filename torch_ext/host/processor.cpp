@@ -5,6 +5,7 @@
 #include <ATen/Version.h>
 #include <torch/library.h>
 
+#include "csrc/host/arch/instruction_sets.h"
 #include "torch_ext/device/host_capture.h"
 
 namespace torch_mydev::host {
@@ -13,16 +14,13 @@ namespace {
 // Lets a test tell our kernels from ATen's. It is the calling thread's own, so counting costs no contention.
 thread_local int64_t processor_uses = 0;
 
-const mydev::host::VectorKernels* ChosenKernels() {
-  static const mydev::host::VectorKernels* const kernels = []() -> const mydev::host::VectorKernels* {
+const mydev::host::InstructionSet* ChosenInstructionSet() {
 #if defined(_OPENMP) || !AT_PARALLEL_OPENMP
-    const std::string capability = at::get_cpu_capability();
-    if (capability == "AVX512") return mydev::host::Avx512Kernels();
-    if (capability == "AVX2") return mydev::host::Avx2Kernels();
+  static const mydev::host::InstructionSet* const isa = mydev::host::FindInstructionSet(at::get_cpu_capability());
+  return isa;
+#else
+  return nullptr;
 #endif
-    return nullptr;
-  }();
-  return kernels;
 }
 
 void RunParts(int parts, absl::FunctionRef<void(int)> work) {
@@ -34,12 +32,12 @@ void RunParts(int parts, absl::FunctionRef<void(int)> work) {
 
 }  // namespace
 
-bool HasOwnKernels() { return ChosenKernels() != nullptr; }
+bool HasOwnKernels() { return ChosenInstructionSet() != nullptr; }
 
 mydev::host::Processor GetProcessor() {
   DeclineDuringCapture();
   ++processor_uses;
-  return {ChosenKernels(), at::get_num_threads(), &RunParts};
+  return {ChosenInstructionSet(), at::get_num_threads(), &RunParts};
 }
 
 TORCH_LIBRARY_FRAGMENT(mydev, library) {

@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "csrc/host/kernels/processor.h"
+#include "csrc/host/processor.h"
 #include "torch_ext/bridge/tensors.h"
 
 namespace torch_mydev::host {

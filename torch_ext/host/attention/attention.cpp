@@ -1,5 +1,5 @@
 // scaled_dot_product_attention chooses between the fused kernel and plain math as it does on the CPU.
-#include "csrc/host/kernels/attention.h"
+#include "csrc/host/attention/attention.h"
 
 #include <ATen/SDPBackend.h>
 #include <ATen/ops/_fused_sdp_choice_native.h>
@@ -18,15 +18,17 @@
 namespace torch_mydev::host {
 namespace {
 
+using mydev::host::TypedPointer;
+
 bool HasContiguousRows(const at::Tensor& tensor) {
   return IsAddressableFloat(tensor) && tensor.dim() == 4 && tensor.stride(3) == 1;
 }
 
 // A dimension of size one is broadcast.
-template <class T>
-mydev::host::HeadRows<T> RowsOf(const at::Tensor& tensor) {
+template <class Pointer>
+mydev::host::HeadRows<Pointer> RowsOf(const at::Tensor& tensor) {
   const auto stride = [&](int64_t dim) { return tensor.size(dim) == 1 ? 0 : tensor.stride(dim); };
-  return {const_cast<T*>(Floats(tensor)), stride(0), stride(1), stride(2)};
+  return {const_cast<float*>(Floats(tensor)), stride(0), stride(1), stride(2)};
 }
 
 bool IsMaskFor(const at::Tensor& mask, const at::Tensor& query, const at::Tensor& key) {
@@ -68,12 +70,12 @@ struct AttentionCall {
             .head_size = query.size(3),
             .scale = static_cast<float>(scale.value_or(1 / std::sqrt(query.size(3)))),
             .causal = causal,
-            .query = RowsOf<const float>(query),
-            .key = RowsOf<const float>(key),
-            .value = RowsOf<const float>(value),
-            .mask = IsPresent(mask) ? RowsOf<const float>(*mask) : mydev::host::HeadRows<const float>{},
-            .out = RowsOf<float>(out),
-            .log_sum_exp = RowsOf<float>(log_sum_exp)};
+            .query = RowsOf<const float*>(query),
+            .key = RowsOf<TypedPointer>(key),
+            .value = RowsOf<TypedPointer>(value),
+            .mask = IsPresent(mask) ? RowsOf<TypedPointer>(*mask) : mydev::host::HeadRows<TypedPointer>{},
+            .out = RowsOf<float*>(out),
+            .log_sum_exp = RowsOf<float*>(log_sum_exp)};
   }
 };
 
@@ -112,10 +114,10 @@ std::optional<std::tuple<at::Tensor, at::Tensor, at::Tensor>> AttentionBackward(
   at::Tensor to_key = NewHeadGradient(key);
   at::Tensor to_value = NewHeadGradient(value);
   Check(mydev::host::AttendBackward(GetProcessor(), call.With(out, log_sum_exp),
-                                    {.out = RowsOf<const float>(dense_grad),
-                                     .query = RowsOf<float>(to_query),
-                                     .key = RowsOf<float>(to_key),
-                                     .value = RowsOf<float>(to_value)}));
+                                    {.out = RowsOf<const float*>(dense_grad),
+                                     .query = RowsOf<float*>(to_query),
+                                     .key = RowsOf<float*>(to_key),
+                                     .value = RowsOf<float*>(to_value)}));
   return std::tuple(std::move(to_query), std::move(to_key), std::move(to_value));
 }
 

@@ -1,13 +1,14 @@
 // Dense float32 convolutions of contiguous images run on our matrix product, in place of oneDNN, which would reorder
 // the input, the weights and the output on every call. ATen has checked the shapes, and made 1-d ones 2-d.
-#include "csrc/host/kernels/convolution.h"
+#include "csrc/host/conv/convolution.h"
 
 #include <ATen/ops/convolution.h>
 #include <ATen/ops/convolution_backward.h>
 
 #include <atomic>
 
-#include "csrc/host/kernels/gemm.h"
+#include "csrc/host/gemm/gemm.h"
+#include "csrc/host/pointwise/kernels.h"
 #include "torch_ext/dispatch/alias.h"
 #include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
@@ -106,7 +107,7 @@ bool IsFinite(const at::Tensor& weight) {
   const float* data = Floats(dense);
   std::atomic<bool> finite = true;
   processor.ForEachShare(dense.numel(), 1, [&](mydev::host::Range share) {
-    if (!processor.kernels->all_finite(data + share.begin, share.size())) finite = false;
+    if (!processor.isa->float32().pointwise->all_finite(data + share.begin, share.size())) finite = false;
   });
   return finite;
 }

@@ -1,5 +1,5 @@
 // mm, addmm and bmm in float32, which linear and matmul are made of.
-#include "csrc/host/kernels/gemm.h"
+#include "csrc/host/gemm/gemm.h"
 #include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
 #include "torch_ext/host/processor.h"
@@ -28,16 +28,17 @@ void MultiplyInto(const at::Tensor& out, const at::Tensor& left, const at::Tenso
   const mydev::host::Processor processor = GetProcessor();
   const at::Tensor a = WithContiguousRows(processor, left);
   const at::Tensor b = right.stride(-1) == 1 || right.stride(-2) == 1 ? right : right.contiguous();
-  const mydev::host::Product product = {.batch = out.dim() == 3 ? out.size(0) : 1,
-                                        .rows = out.size(-2),
-                                        .columns = out.size(-1),
-                                        .depth = a.size(-1),
-                                        .a = MatricesOf(a),
-                                        .c = MutableFloats(out),
-                                        .c_batch_stride = out.size(-2) * out.size(-1),
-                                        .c_row_stride = out.size(-1),
-                                        .column_bias = bias};
-  Check(Multiply(processor, product, MatricesOf(b)));
+  const mydev::host::Gemm gemm = {.batch = out.dim() == 3 ? out.size(0) : 1,
+                                  .rows = out.size(-2),
+                                  .columns = out.size(-1),
+                                  .depth = a.size(-1),
+                                  .a = MatricesOf(a),
+                                  .b = MatricesOf(b),
+                                  .c = MutableFloats(out),
+                                  .c_batch_stride = out.size(-2) * out.size(-1),
+                                  .c_row_stride = out.size(-1),
+                                  .column_bias = bias};
+  Check(Multiply(processor, gemm));
 }
 
 // The classes of shape that are left to MKL.

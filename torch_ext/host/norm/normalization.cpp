@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "csrc/host/norm/kernels.h"
 #include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
 #include "torch_ext/host/processor.h"
@@ -32,6 +33,7 @@ Results LayerNorm(const at::Tensor& input, at::IntArrayRef shape, const Optional
   at::Tensor inverse_deviation = NewTensor(moment_sizes, at::kFloat);
 
   const mydev::host::Processor processor = GetProcessor();
+  const mydev::host::NormKernels& kernels = *processor.isa->float32().norm;
   const float* from = Floats(input);
   const float* scales = Floats(weight);
   const float* shifts = Floats(bias);
@@ -40,19 +42,18 @@ Results LayerNorm(const at::Tensor& input, at::IntArrayRef shape, const Optional
   float* inverse_deviations = MutableFloats(inverse_deviation);
   processor.ForEachShare(mean.numel(), size, [&](mydev::host::Range rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const Moments moments = processor.kernels->moments(from + row * size, size);
+      const Moments moments = kernels.moments(from + row * size, size);
       means[row] = moments.mean;
       inverse_deviations[row] = InverseDeviation(moments.variance, epsilon);
-      processor.kernels->normalize(
-          from + row * size, size,
-          {.mean = moments.mean, .scale = inverse_deviations[row], .weights = scales, .biases = shifts},
-          to + row * size);
+      kernels.normalize(from + row * size, size,
+                        {.mean = moments.mean, .scale = inverse_deviations[row], .weights = scales, .biases = shifts},
+                        to + row * size);
     }
   });
   return std::tuple(std::move(out), std::move(mean), std::move(inverse_deviation));
 }
 
-Moments MomentsOfPlanes(const mydev::host::VectorKernels& kernels, const float* first, int64_t planes, int64_t stride,
+Moments MomentsOfPlanes(const mydev::host::NormKernels& kernels, const float* first, int64_t planes, int64_t stride,
                         int64_t size) {
   double mean = 0;
   double squares = 0;
@@ -84,6 +85,7 @@ Results BatchNorm(const at::Tensor& input, const Optional& weight, const Optiona
   at::Tensor inverse_deviation = NewTensor(training ? channels : 0, at::kFloat);
 
   const mydev::host::Processor processor = GetProcessor();
+  const mydev::host::NormKernels& kernels = *processor.isa->float32().norm;
   const float* from = Floats(input);
   const float* scales = Floats(weight);
   const float* shifts = Floats(bias);
@@ -95,14 +97,13 @@ Results BatchNorm(const at::Tensor& input, const Optional& weight, const Optiona
   const double count = batch * plane;
   processor.ForEachShare(channels, batch * plane, [&](mydev::host::Range share) {
     for (int64_t c = share.begin; c < share.end; ++c) {
-      const Moments moments =
-          training ? MomentsOfPlanes(*processor.kernels, from + c * plane, batch, channels * plane, plane)
-                   : Moments{running_means[c], running_variances[c]};
+      const Moments moments = training ? MomentsOfPlanes(kernels, from + c * plane, batch, channels * plane, plane)
+                                       : Moments{running_means[c], running_variances[c]};
       const float scale = InverseDeviation(moments.variance, epsilon);
       const mydev::host::Normalization by = {moments.mean, scales ? scale * scales[c] : scale, shifts ? shifts[c] : 0};
       for (int64_t n = 0; n < batch; ++n) {
         const int64_t start = (n * channels + c) * plane;
-        processor.kernels->normalize(from + start, plane, by, to + start);
+        kernels.normalize(from + start, plane, by, to + start);
       }
       if (!training) continue;
       means[c] = moments.mean;

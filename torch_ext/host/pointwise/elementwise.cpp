@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "csrc/host/pointwise/kernels.h"
 #include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
 #include "torch_ext/host/processor.h"
@@ -60,8 +61,8 @@ void Apply(Arithmetic op, const at::Tensor& left, const Operand& right, const at
   float* to = MutableFloats(out);
   const float* from = Floats(left);
   processor.ForEachShare(out.numel(), 1, [&](Range share) {
-    processor.kernels->arithmetic(op, from + share.begin, right.At(share.begin), right.step(), to + share.begin,
-                                  share.size());
+    processor.isa->float32().pointwise->arithmetic(op, from + share.begin, right.At(share.begin), right.step(),
+                                                   to + share.begin, share.size());
   });
 }
 

@@ -1,6 +1,7 @@
 
 #include <limits>
 
+#include "csrc/host/spatial/kernels.h"
 #include "torch_ext/aten/checks.h"
 #include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
@@ -53,7 +54,8 @@ std::optional<std::tuple<at::Tensor, at::Tensor>> MaxPool(const at::Tensor& inpu
   auto* positions = indices.mutable_data_ptr<int64_t>();
   processor.ForEachShare(input.numel() / plane, out_plane * down.size * across.size, [&](mydev::host::Range planes) {
     for (int64_t i = planes.begin; i < planes.end; ++i) {
-      processor.kernels->max_pool(from + i * plane, sweep, to + i * out_plane, positions + i * out_plane);
+      processor.isa->float32().spatial->max_pool(from + i * plane, sweep, to + i * out_plane,
+                                                 positions + i * out_plane);
     }
   });
   return std::tuple(std::move(out), std::move(indices));

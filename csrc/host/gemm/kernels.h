@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+
+#include "csrc/host/instruction_set.h"
+
+namespace mydev::host {
+
+inline constexpr int kTileRows = 6;
+inline constexpr int kMaxPanelWidth = 64;
+// How many rows a GEMV keeps in registers at once.
+inline constexpr int kGemvRows = 4;
+
+// Walks rows of cache lines that are needed soon, so that fetching them overlaps with arithmetic.
+struct Prefetcher {
+  const void* row = nullptr;
+  int64_t row_bytes = 0;  // From one row to the next.
+  int64_t rows = 0;
+  int64_t lines_per_row = 0;
+  int64_t line = 0;
+};
+
+// c[rows, columns] = a[rows, depth] * panel[depth, columns] + (c, or the biases that are present).
+struct Tile {
+  const void* a;
+  int64_t a_stride;
+  const void* next_a;  // Only prefetched.
+  const float* panel;
+  int64_t depth;
+  float* c;
+  int64_t c_stride;
+  int rows;
+  int columns;
+  bool accumulate;
+  const float* row_bias;
+  const float* column_bias;
+  int lines_per_step;  // How many lines to prefetch for each kPrefetchStep of depth.
+};
+inline constexpr int kPrefetchStep = kFloatsPerLine;
+
+// out[rows, columns] = x[rows, depth] * weights, on one thread.
+struct SerialGemm {
+  const float* x;
+  int64_t x_stride;
+  int rows;
+  TypedPointer weights;
+  int64_t weight_stride;
+  int64_t depth;
+  int64_t columns;
+  float* out;
+  int64_t out_stride;
+  bool accumulate = false;  // Adds to `out`. Not for gemv_axpy.
+};
+
+struct GemmKernels {
+  void (*micro_kernel)(const Tile& tile, Prefetcher& prefetcher);
+  // Cuts source[depth, columns] into consecutive panels.
+  void (*pack)(const void* source, int64_t stride, int64_t depth, int64_t columns, float* panels);
+  // out[j, i] = source[i, j]. With `pad`, rows of `out` are filled with zeros up to a whole vector.
+  void (*transpose)(const void* source, int64_t stride, int64_t rows, int64_t columns, float* out, int64_t out_stride,
+                    bool pad);
+  // For weights[columns, depth], read where they lie.
+  void (*gemv_dot)(const SerialGemm& gemm);
+  // For weights[depth, columns], likewise, and at most kGemvRows rows.
+  void (*gemv_axpy)(const SerialGemm& gemm);
+};
+
+}  // namespace mydev::host

@@ -1,0 +1,55 @@
+// The right-hand side of a matrix product, in the form that the micro-kernel reads.
+//
+// A panel is `panel_width` columns of a block, stored row after row. A block's panels follow one another.
+#pragma once
+
+#include <cstdint>
+
+#include "csrc/host/gemm/gemm.h"
+#include "csrc/host/gemm/kernels.h"
+#include "csrc/host/processor.h"
+
+namespace mydev::host {
+
+struct Block {
+  int64_t batch;
+  Range depth;
+  Range columns;  // Starts at a multiple of the panel width.
+};
+
+// Deeper blocks are a little faster, but their longer chains of additions round worse than MKL does.
+inline constexpr int64_t kMaxBlockDepth = 384;
+
+// The depth of a product's blocks. It fixes the order of additions, so it depends on nothing else.
+int64_t BlockDepth(int64_t depth);
+
+// Two middling tiles at the end are faster than a full one and a thin one.
+constexpr int NextTileRows(int64_t left) {
+  return left >= 2 * kTileRows ? kTileRows : left <= kTileRows ? left : CeilDiv(left, 2);
+}
+
+class Packer {
+ public:
+  virtual ~Packer() = default;
+
+  virtual void Pack(const Block& block, float* panels) const = 0;
+  // The memory that Pack() will read.
+  virtual Prefetcher Footprint(const Block& block) const = 0;
+};
+
+class StridedPacker final : public Packer {
+ public:
+  StridedPacker(const InstructionSet& isa, const Matrices& matrices) : isa_(isa), matrices_(matrices) {}
+
+  void Pack(const Block& block, float* panels) const override;
+  Prefetcher Footprint(const Block& block) const override;
+
+ private:
+  const InstructionSet& isa_;
+  Matrices matrices_;
+};
+
+// For weights that have been packed into panels `panel_depth` deep.
+void MultiplyByPanels(const InstructionSet& isa, const SerialGemm& gemm, int64_t panel_depth);
+
+}  // namespace mydev::host

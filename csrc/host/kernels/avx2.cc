@@ -1,9 +1,0 @@
-#include "csrc/host/kernels/vector_kernels.h"
-
-#ifdef __x86_64__
-#include "csrc/host/kernels/kernel_table.h"
-
-const mydev::host::VectorKernels* mydev::host::Avx2Kernels() { return &avx2::kKernels; }
-#else
-const mydev::host::VectorKernels* mydev::host::Avx2Kernels() { return nullptr; }
-#endif

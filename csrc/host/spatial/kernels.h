@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+
+namespace mydev::host {
+
+// Tap t of output i reads input i * stride - padding + t * dilation. Padding and dilation may be negative.
+struct Window {
+  int64_t size;
+  int64_t stride;
+  int64_t padding;
+  int64_t dilation;
+};
+
+// A window sliding over one plane of an image.
+struct Sweep {
+  int64_t height;
+  int64_t width;
+  int64_t out_height;
+  int64_t out_width;
+  Window vertical;
+  Window horizontal;
+};
+
+struct SpatialKernels {
+  // Needs a horizontal stride of 1 or 2, and a plane of under 2^31 elements.
+  void (*max_pool)(const void* plane, const Sweep& sweep, void* out, int64_t* indices);
+};
+
+}  // namespace mydev::host
