@@ -6,6 +6,7 @@
 
 #include "csrc/cuda/driver/cuda_engine.h"
 #include "csrc/cuda/driver/shared_library.h"
+#include "csrc/cuda/libraries/blas_library.h"
 #include "csrc/host/host_engine.h"
 #include "csrc/runtime/fork.h"
 #include "csrc/runtime/runtime.h"
@@ -18,15 +19,21 @@ EngineChoice& MutableChoice() {
   return *choice;
 }
 
+absl::StatusOr<std::unique_ptr<Engine>> CreateCudaEngine(const Settings& settings) {
+  MYDEV_ASSIGN_OR_RETURN(auto engine, cuda::CreateEngine(settings));
+  MYDEV_RETURN_IF_ERROR(cuda::LoadBlas());
+  return engine;
+}
+
 absl::StatusOr<std::unique_ptr<Engine>> ChooseEngine(const Settings& settings, EngineChoice& choice) {
   if (settings.engine) {
     choice = {.reason = Cat("MYDEV_ENGINE is ", Name(*settings.engine))};
     if (settings.engine == EngineKind::kHost) return host::CreateEngine(settings);
-    MYDEV_ASSIGN_OR_RETURN(auto engine, cuda::CreateEngine(settings), choice.reason,
+    MYDEV_ASSIGN_OR_RETURN(auto engine, CreateCudaEngine(settings), choice.reason,
                            ", but that engine cannot start (MYDEV_ENGINE=host needs no GPU)");
     return engine;
   }
-  auto gpu = cuda::CreateEngine(settings);
+  auto gpu = CreateCudaEngine(settings);
   if (gpu.ok()) {
     choice = {.reason = "an NVIDIA GPU was found"};
     return gpu;

@@ -1,10 +1,10 @@
 #include "csrc/cuda/driver/loader.h"
 
+#include <algorithm>
 #include <atomic>
+#include <mutex>
 
 #include "csrc/cuda/driver/shared_library.h"
-#include "csrc/cuda/libraries/blas.h"
-#include "csrc/cuda/libraries/blas_library.h"
 
 namespace mydev::cuda {
 namespace {
@@ -15,6 +15,12 @@ constexpr int kOldestDriver = 12000;
 constexpr char kOtherEngines[] = "set MYDEV_ENGINE to host or sim, which need no GPU.";
 
 std::atomic<const Libraries*> loaded = nullptr;
+std::mutex reports_mutex;
+
+std::vector<OpenedLibrary>& Reports() {
+  static auto* const reports = new std::vector<OpenedLibrary>;
+  return *reports;
+}
 
 absl::StatusOr<SharedLibrary> OpenSimulator() {
   absl::StatusOr<SharedLibrary> library = SharedLibrary::Open(OwnFolder() / kSimulatorFile);
@@ -82,22 +88,26 @@ absl::Status LoadLibraries(const Settings& settings) {
     libraries.driver_wants_ptx = true;
   }
   MYDEV_RETURN_IF_ERROR(InitializeDriver(libraries.driver));
-  MYDEV_ASSIGN_OR_RETURN(libraries.nvrtc, OpenNvrtc(version / 1000));
-  libraries.opened = {{"driver", library.path(), DriverVersionText(version)},
-                      {"NVRTC", libraries.nvrtc.path, Cat(libraries.nvrtc.major, ".", libraries.nvrtc.minor)}};
-  MYDEV_ASSIGN_OR_RETURN(libraries.opened.emplace_back(), LoadBlas(libraries.kind == EngineKind::kSim, version / 1000));
-  // A retry finds the same libraries, so the first set stands.
-  if (loaded == nullptr) loaded = new Libraries(std::move(libraries));
+  libraries.driver_major = version / 1000;
+  MYDEV_ASSIGN_OR_RETURN(libraries.nvrtc, OpenNvrtc(libraries.driver_major));
+  ReportLibrary({"driver", library.path(), DriverVersionText(version)});
+  ReportLibrary({"NVRTC", libraries.nvrtc.path, Cat(libraries.nvrtc.major, ".", libraries.nvrtc.minor)});
+  // After a start that failed later on, the settings may name another driver.
+  loaded = new Libraries(std::move(libraries));
   return absl::OkStatus();
 }
 
 const Libraries& GetLibraries() { return *loaded.load(std::memory_order_acquire); }
 
+void ReportLibrary(const OpenedLibrary& library) {
+  const std::lock_guard lock(reports_mutex);
+  const auto known = std::ranges::find(Reports(), library.role, &OpenedLibrary::role);
+  (known == Reports().end() ? Reports().emplace_back() : *known) = library;
+}
+
 std::vector<OpenedLibrary> OpenedLibraries() {
-  if (loaded == nullptr) return {};
-  std::vector<OpenedLibrary> opened = GetLibraries().opened;
-  if (const char* failure = BlasStartFailure()) opened.back().version += Cat(", not used: it failed with ", failure);
-  return opened;
+  const std::lock_guard lock(reports_mutex);
+  return Reports();
 }
 
 }  // namespace mydev::cuda

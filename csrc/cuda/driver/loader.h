@@ -1,5 +1,5 @@
-// Opens the CUDA libraries as one set. Only the loader knows whether they are real or simulated; the rest of the engine
-// sees the settings that follow from that.
+// Opens the driver and NVRTC as one set. Only loaders know whether the driver is real or simulated; the rest of the
+// engine sees the settings that follow from that.
 #pragma once
 
 #include <string>
@@ -24,7 +24,7 @@ struct Libraries {
   EngineKind kind = EngineKind::kCuda;
   EngineTraits traits;
   bool driver_wants_ptx = false;
-  std::vector<OpenedLibrary> opened;
+  int driver_major = 0;  // The newest release of CUDA that the driver runs.
 };
 
 // Initialises the driver too. Fails with kNotFound when the machine has no NVIDIA GPU.
@@ -33,7 +33,8 @@ absl::Status LoadLibraries(const Settings& settings);
 // After LoadLibraries() has succeeded.
 const Libraries& GetLibraries();
 
-// For reports. Empty until the libraries are loaded.
+// For reports: a line for each role, in the order of their first mention. Empty until the libraries are loaded.
+void ReportLibrary(const OpenedLibrary& library);
 std::vector<OpenedLibrary> OpenedLibraries();
 
 }  // namespace mydev::cuda

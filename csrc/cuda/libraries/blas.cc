@@ -24,7 +24,7 @@ namespace {
 constexpr size_t kMostBlasPlans = 4096;  // For each device.
 constexpr int64_t kWorkspaceAlignment = 256;
 
-const lt::Api& Lt() { return GetBlas()->api; }
+const lt::Api& Lt() { return *GetBlas(); }
 
 bool Declines(lt::Result result) { return result == lt::Result::kNotSupported || result == lt::Result::kArchMismatch; }
 
@@ -140,8 +140,6 @@ struct DeviceBlas {
   absl::flat_hash_map<std::string, std::shared_ptr<BlasPlan>> plans;
 };
 
-std::atomic<const char*> blas_start_failure = nullptr;
-
 absl::Status StartBlas(DeviceBlas& blas, int device) {
   lt::Result result = Lt().Create(&blas.handle);
   if (result == lt::Result::kAllocFailed && !IsAnyStreamCapturing()) {
@@ -151,15 +149,13 @@ absl::Status StartBlas(DeviceBlas& blas, int device) {
   }
   blas.start = result;
   if (result == lt::Result::kSuccess || GetBlas()->demanded) return BlasStatus(result, "Create");
-  blas_start_failure = Lt().GetStatusName(result);
+  GetBlas()->Report(Cat(", not used: it failed with ", Lt().GetStatusName(result)));
   Warn(Cat("cuBLASLt did not start on mydev:", device, " (", Lt().GetStatusName(result),
            "), so mydev's own kernels run its products. They may be slower. MYDEV_BLAS=cublaslt makes this an error."));
   return absl::OkStatus();
 }
 
 }  // namespace
-
-const char* BlasStartFailure() { return blas_start_failure; }
 
 absl::StatusOr<std::shared_ptr<BlasPlan>> FindBlasPlan(const BlasProblem& problem, Stream stream) {
   static_assert(std::has_unique_object_representations_v<BlasProblem>);

@@ -1,4 +1,4 @@
-// Products by cuBLASLt, in its own terms: D = epilogue(alpha * op(A) op(B) + beta * C), all column-major.
+// GEMMs by cuBLASLt, in its own terms: D = epilogue(alpha * op(A) op(B) + beta * C), all column-major.
 #pragma once
 
 #include <cstdint>
@@ -53,8 +53,5 @@ absl::StatusOr<std::shared_ptr<BlasPlan>> FindBlasPlan(const BlasProblem& proble
 
 // False if the library declines after all, in which case nothing was queued.
 absl::StatusOr<bool> RunBlasPlan(BlasPlan& plan, const BlasOperands& operands, Stream stream);
-
-// Null, or the name of the status with which the library failed to start on some device.
-const char* BlasStartFailure();
 
 }  // namespace mydev::cuda

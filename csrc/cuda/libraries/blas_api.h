@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "csrc/cuda/libraries/api_functions.h"
+
 namespace mydev::cuda::lt {
 
 // NOLINTBEGIN(performance-enum-size): the sizes are the library's.
@@ -73,9 +75,7 @@ struct Suggestion {
                    const void*, Layout, void*, Layout, const Algorithm*, void*, size_t, void*))
 
 struct Api {
-#define MYDEV_MEMBER(name, ...) std::add_pointer_t<__VA_ARGS__> name = nullptr;
-  MYDEV_FOR_EACH_BLAS_FUNCTION(MYDEV_MEMBER)
-#undef MYDEV_MEMBER
+  MYDEV_API_FUNCTIONS(MYDEV_FOR_EACH_BLAS_FUNCTION)
 
   template <class Owner, class Value>
   Result Set(Owner owner, Attribute<Owner, Value> attribute, std::type_identity_t<Value> value) const {

@@ -1,20 +1,24 @@
 // Finds and opens cuBLASLt, as MYDEV_BLAS and MYDEV_CUBLASLT_PATH ask.
 #pragma once
 
-#include "csrc/cuda/driver/loader.h"
+#include <string_view>
+
+#include "csrc/core/status.h"
 #include "csrc/cuda/libraries/blas_api.h"
+#include "csrc/cuda/libraries/optional_library.h"
 
 namespace mydev::cuda {
 
-struct BlasLibrary {
-  lt::Api api;
+struct BlasLibrary : OptionalLibrary<lt::Api> {
   bool demanded = false;  // If it cannot start, that is an error and no reason to use our kernels.
+
+  void Report(std::string_view remark = "") const;
 };
 
-// For the loader. Returns the line for reports, which says why if the library is not used.
-absl::StatusOr<OpenedLibrary> LoadBlas(bool simulated, int driver_major);
+// After LoadLibraries(). A missing library is an error only if a setting asks for it.
+absl::Status LoadBlas();
 
-// Null if products run on our own kernels.
+// Null if every GEMM runs on our own kernels.
 const BlasLibrary* GetBlas();
 
 }  // namespace mydev::cuda

@@ -5,9 +5,10 @@
 
 #include <array>
 #include <cstddef>
-#include <string>
 
 #include "csrc/core/status.h"
+#include "csrc/cuda/libraries/api_functions.h"
+#include "csrc/cuda/libraries/optional_library.h"
 
 namespace mydev::cuda::nccl {
 
@@ -48,18 +49,16 @@ struct Comm;
   X(Send, Result(const void*, size_t, DataType, int, Comm*, CUstream))                       \
   X(Recv, Result(void*, size_t, DataType, int, Comm*, CUstream))
 
-struct Library {
-#define MYDEV_MEMBER(name, ...) std::add_pointer_t<__VA_ARGS__> name = nullptr;
-  MYDEV_FOR_EACH_NCCL_FUNCTION(MYDEV_MEMBER)
-#undef MYDEV_MEMBER
-
-  int version = 0;  // 22809 is 2.28.9.
+struct Api {
+  MYDEV_API_FUNCTIONS(MYDEV_FOR_EACH_NCCL_FUNCTION)
 
   // An error carries NCCL's own account of it. kInProgress is no error.
   absl::Status ToStatus(Result result) const;
 };
 
-// Opens NCCL at the first call, which must follow LoadLibraries(): the real one for a real driver, else the stand-in.
+using Library = OptionalLibrary<Api>;
+
+// Opens NCCL at the first call.
 const absl::StatusOr<Library>& GetLibrary();
 
 }  // namespace mydev::cuda::nccl
