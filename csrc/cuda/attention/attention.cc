@@ -1,11 +1,11 @@
 #include "csrc/cuda/attention/attention.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
+#include <utility>
 
 #include "csrc/cuda/attention/attention_params.h"
-#include "csrc/cuda/gemm/gemm.h"
+#include "csrc/cuda/gemm/gemm_tiling.h"
 #include "csrc/cuda/pointwise/layout.h"
 #include "csrc/runtime/memory.h"
 #include "csrc/runtime/runtime.h"
@@ -13,14 +13,35 @@
 namespace mydev::cuda {
 namespace {
 
-constexpr int64_t kMaxWidth = 256;
+constexpr int kHeadWidths[] = {32, 64, 128, 256};
 constexpr int64_t kLeastKeysPerSplit = 256;
 
-// Heads are padded with zeros to one of four widths.
-int PaddedWidth(int64_t width) { return static_cast<int>(std::bit_ceil(std::max<uint64_t>(width, 32))); }
+// The narrowest kernel that holds a head and fits in shared memory.
+std::optional<int> PaddedWidth(DType dtype, int64_t width, bool backward, const DeviceProperties& card) {
+  if (dtype != DType::kFloat32 && dtype != DType::kFloat16 && dtype != DType::kBFloat16) return std::nullopt;
+  for (const int padded : kHeadWidths) {
+    const int shared_bytes = device::AttentionSharedBytes(padded, ElementSize(dtype), backward);
+    if (padded >= width && shared_bytes <= card.max_shared_memory_per_block) return padded;
+  }
+  return std::nullopt;
+}
 
-int SharedBytes(DType dtype, int64_t width, bool backward) {
-  return device::AttentionSharedBytes(PaddedWidth(width), ElementSize(dtype), backward);
+int64_t HeadWidth(const AttentionProblem& problem) { return std::max(problem.key.size(3), problem.value.size(3)); }
+int64_t GroupSize(const AttentionProblem& problem) { return problem.query.size(1) / problem.key.size(1); }
+
+int64_t VisibleKeys(const AttentionProblem& problem) {
+  return problem.causal ? std::min(problem.key.size(2), problem.query.size(2)) : problem.key.size(2);
+}
+
+// The padded width, or why no kernel takes the problem.
+absl::StatusOr<int> RequireKernel(const AttentionProblem& problem, bool backward, const DeviceProperties& card) {
+  const std::optional<int> width = PaddedWidth(problem.query.dtype(), HeadWidth(problem), backward, card);
+  MYDEV_REQUIRE(width, kInvalidArgument, "there is no fused kernel for ", Name(problem.query.dtype()),
+                " heads of width ", HeadWidth(problem),
+                " on this device. Call scaled_dot_product_attention, which then uses plain math.");
+  MYDEV_REQUIRE(GroupSize(problem) * std::max(problem.query.size(2), problem.key.size(2)) < kMaxGemmSize / 2,
+                kInvalidArgument, "the sequences are too long");
+  return *width;
 }
 
 device::HeadTensor Describe(const Tensor& tensor) {
@@ -36,14 +57,8 @@ device::HeadTensor Describe(const Tensor& tensor) {
 
 // A problem that kernels can read. It keeps alive the copies that this took.
 struct Launcher {
-  static absl::StatusOr<Launcher> For(AttentionProblem problem, bool backward, Stream stream) {
-    const int64_t width = std::max(problem.key.size(3), problem.value.size(3));
-    const int64_t group = problem.query.size(1) / problem.key.size(1);
-    MYDEV_REQUIRE(HasAttentionKernel(problem.query.dtype(), width, backward, stream.device), kInvalidArgument,
-                  "there is no fused kernel for ", Name(problem.query.dtype()), " heads of width ", width,
-                  " on this device. Call scaled_dot_product_attention, which then uses plain math.");
-    MYDEV_REQUIRE(group * std::max(problem.query.size(2), problem.key.size(2)) < kMaxGemmSize / 2, kInvalidArgument,
-                  "the sequences are too long");
+  static absl::StatusOr<Launcher> For(AttentionProblem problem, int width, bool backward, Stream stream) {
+    const int64_t group = GroupSize(problem);
     for (Tensor* input : {&problem.query, &problem.key, &problem.value}) {
       MYDEV_ASSIGN_OR_RETURN(*input, WithAlignedVectors(*input, 3, stream));
     }
@@ -70,12 +85,12 @@ struct Launcher {
         .seed = static_cast<uint64_t*>(problem.seed.data()),
         .offset = static_cast<uint64_t*>(problem.offset.data())};
     const int64_t heads = query.size(0) * params.key_heads;
-    return Launcher{params, query.dtype(), PaddedWidth(width), heads, backward, std::move(problem)};
+    return Launcher{params, query.dtype(), width, heads, backward, std::move(problem)};
   }
 
   int64_t Blocks(int64_t own_length) const { return heads * CeilDiv(own_length, device::kOwnRows); }
   LaunchShape Shape(int64_t blocks) const {
-    return {{blocks}, {device::kAttentionThreads}, SharedBytes(dtype, width, backward)};
+    return {{blocks}, {device::kAttentionThreads}, device::AttentionSharedBytes(width, ElementSize(dtype), backward)};
   }
 
   device::AttentionParams params;
@@ -86,40 +101,69 @@ struct Launcher {
   AttentionProblem problem;
 };
 
-}  // namespace
-
-bool HasAttentionKernel(DType dtype, int64_t width, bool backward, int device) {
-  return (dtype == DType::kFloat32 || dtype == DType::kFloat16 || dtype == DType::kBFloat16) && width <= kMaxWidth &&
-         SharedBytes(dtype, width, backward) <= GetEngine().properties(device).max_shared_memory_per_block;
+std::optional<AttentionTiling> PlanFlash(const AttentionProblem& problem, const DeviceProperties& card) {
+  const std::optional<int> width = PaddedWidth(problem.query.dtype(), HeadWidth(problem), /*backward=*/false, card);
+  if (!width) return std::nullopt;
+  return AttentionTiling{*width, 1, RoundUp(VisibleKeys(problem), device::kOwnRows)};
 }
 
-absl::Status Attention(const AttentionProblem& problem, const device::PhiloxState& random, Stream stream) {
-  MYDEV_ASSIGN_OR_RETURN(const Launcher launcher, Launcher::For(problem, /*backward=*/false, stream));
+// Decoding has too few rows to fill the card, so the keys are shared out too.
+std::optional<AttentionTiling> PlanFlashDecoding(const AttentionProblem& problem, const DeviceProperties& card) {
+  const int64_t rows = GroupSize(problem) * problem.query.size(2);
+  const int64_t blocks = problem.key.size(0) * problem.key.size(1) * CeilDiv(rows, device::kOwnRows);
+  const int64_t keys = VisibleKeys(problem);
+  const int64_t wanted = std::min(2 * card.multiprocessors / blocks, keys / kLeastKeysPerSplit);
+  const std::optional<AttentionTiling> whole = PlanFlash(problem, card);
+  if (!whole || wanted < 2) return std::nullopt;
+  const int64_t keys_per_split = RoundUp(CeilDiv(keys, wanted), device::kOwnRows);
+  return AttentionTiling{whole->width, CeilDiv(keys, keys_per_split), keys_per_split};
+}
+
+absl::Status RunFlash(const AttentionProblem& problem, const AttentionTiling& tiling, Stream stream) {
+  MYDEV_ASSIGN_OR_RETURN(const Launcher launcher, Launcher::For(problem, tiling.width, /*backward=*/false, stream));
   MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, GetKernel("attention.cuh", "attention", launcher.dtype, launcher.width));
   const device::AttentionParams& params = launcher.params;
-  // Decoding has too few rows to fill the card, so the keys are shared out too.
-  const int64_t blocks = launcher.Blocks(params.rows);
-  const int64_t keys = problem.causal ? std::min(problem.key.size(2), problem.query.size(2)) : params.keys;
-  const int64_t wanted =
-      std::min(2 * GetEngine().properties(stream.device).multiprocessors / blocks, keys / kLeastKeysPerSplit);
-  const int64_t keys_per_split = RoundUp(CeilDiv(keys, std::max<int64_t>(wanted, 1)), device::kOwnRows);
-  device::AttentionSplits splits = {static_cast<int32_t>(CeilDiv(keys, keys_per_split)),
-                                    static_cast<int32_t>(keys_per_split)};
-  if (splits.count == 1) return kernel.Launch(stream, launcher.Shape(blocks), params, splits, random);
+  const LaunchShape shape = launcher.Shape(launcher.Blocks(params.rows) * tiling.splits);
+  device::AttentionSplits splits = {static_cast<int32_t>(tiling.splits), static_cast<int32_t>(tiling.keys_per_split)};
+  if (splits.count == 1) return kernel.Launch(stream, shape, params, splits, problem.random);
 
   const int64_t rows = launcher.heads * params.rows;
   MYDEV_ASSIGN_OR_RETURN(const Tensor partials,
                          Empty({rows * splits.count * (launcher.width + 2)}, DType::kFloat32, stream));
   splits.outs = static_cast<float*>(partials.data());
   splits.softmaxes = reinterpret_cast<device::SplitSoftmax*>(splits.outs + rows * splits.count * launcher.width);
-  MYDEV_RETURN_IF_ERROR(kernel.Launch(stream, launcher.Shape(blocks * splits.count), params, splits, random));
+  MYDEV_RETURN_IF_ERROR(kernel.Launch(stream, shape, params, splits, problem.random));
   MYDEV_ASSIGN_OR_RETURN(const Kernel merge, GetKernel("attention.cuh", "attention_merge", launcher.dtype));
   return merge.Launch(stream, {{rows}, {launcher.width}}, params, splits);
 }
 
+constexpr Candidate<AttentionProblem, AttentionTiling> kAttentionCandidates[] = {
+    {"flash decoding", PlanFlashDecoding, RunFlash},
+    {"flash", PlanFlash, RunFlash},
+};
+
+}  // namespace
+
+bool HasAttentionKernel(DType dtype, int64_t width, bool backward, int device) {
+  return PaddedWidth(dtype, width, backward, GetEngine().properties(device)).has_value();
+}
+
+Plans<AttentionProblem, AttentionTiling> Candidates(const AttentionProblem& problem, const DeviceProperties& card) {
+  return PlansFrom(kAttentionCandidates, problem, card);
+}
+
+absl::Status Attention(AttentionProblem problem, const device::PhiloxState& random, Stream stream) {
+  const DeviceProperties& card = GetEngine().properties(stream.device);
+  MYDEV_RETURN_IF_ERROR(RequireKernel(problem, /*backward=*/false, card).status());
+  problem.random = random;
+  return Candidates(problem, card).front().Run(stream);
+}
+
 absl::Status AttentionBackward(const Tensor& grad_query, const Tensor& grad_key, const Tensor& grad_value,
                                const Tensor& grad_out, const AttentionProblem& problem, Stream stream) {
-  MYDEV_ASSIGN_OR_RETURN(const Launcher launcher, Launcher::For(problem, /*backward=*/true, stream));
+  MYDEV_ASSIGN_OR_RETURN(const int width,
+                         RequireKernel(problem, /*backward=*/true, GetEngine().properties(stream.device)));
+  MYDEV_ASSIGN_OR_RETURN(const Launcher launcher, Launcher::For(problem, width, /*backward=*/true, stream));
   MYDEV_ASSIGN_OR_RETURN(const Tensor aligned_grad_out, WithAlignedVectors(grad_out, 3, stream));
   const device::AttentionParams& params = launcher.params;
   MYDEV_ASSIGN_OR_RETURN(

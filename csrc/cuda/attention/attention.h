@@ -6,6 +6,7 @@
 
 #include "csrc/core/status.h"
 #include "csrc/core/tensor.h"
+#include "csrc/cuda/candidates.h"
 #include "csrc/cuda/kernels/philox_params.h"
 #include "csrc/runtime/stream.h"
 
@@ -26,6 +27,13 @@ struct AttentionProblem {
   Tensor log_sum_exp;  // float32 [batch, heads, queries].
   Tensor seed;         // int64 numbers.
   Tensor offset;
+  device::PhiloxState random = {};  // For the forward pass, with dropout.
+};
+
+struct AttentionTiling {
+  int width;  // To which heads are padded with zeros.
+  int64_t splits;
+  int64_t keys_per_split;
 };
 
 inline constexpr int kAttentionDraws = 4;  // To reserve for each thread, with dropout.
@@ -33,7 +41,10 @@ inline constexpr int kAttentionDraws = 4;  // To reserve for each thread, with d
 // `width` is the larger of the keys' and the values'.
 bool HasAttentionKernel(DType dtype, int64_t width, bool backward, int device);
 
-absl::Status Attention(const AttentionProblem& problem, const device::PhiloxState& random, Stream stream);
+// For the forward pass. The backward pass has one kernel.
+Plans<AttentionProblem, AttentionTiling> Candidates(const AttentionProblem& problem, const DeviceProperties& card);
+
+absl::Status Attention(AttentionProblem problem, const device::PhiloxState& random, Stream stream);
 
 absl::Status AttentionBackward(const Tensor& grad_query, const Tensor& grad_key, const Tensor& grad_value,
                                const Tensor& grad_out, const AttentionProblem& problem, Stream stream);

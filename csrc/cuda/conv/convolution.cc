@@ -2,15 +2,29 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
+#include <vector>
 
 #include "csrc/cuda/conv/convolution_problem.h"
-#include "csrc/cuda/gemm/gemm.h"
 #include "csrc/cuda/pointwise/copy.h"
+#include "csrc/runtime/runtime.h"
 
 namespace mydev::cuda {
 namespace {
 
 using Problem = ConvolutionProblem;
+using ListPlans = Plans<Problem, GemmTiling> (*)(const Problem&, const DeviceProperties&);
+
+constexpr Candidate<Problem, GemmTiling> kConvolutionCandidates[] = {
+    {"direct", PlanDirect, RunDirect},
+    {"pointwise gemm", PlanPointwise, RunPointwise},
+    {"implicit gemm", PlanImplicitGemm, RunImplicitGemm},
+};
+
+constexpr Candidate<Problem, GemmTiling> kFilterGradientCandidates[] = {
+    {"direct", PlanDirectFilterGradient, RunDirectFilterGradient},
+    {"implicit gemm", PlanGemmFilterGradient, RunGemmFilterGradient},
+};
 
 // Coordinates are 32-bit, and the kernels mark a missing pixel with -2^30.
 constexpr int64_t kMaxCoordinate = int64_t{1} << 29;
@@ -28,14 +42,15 @@ Tensor Canonical(const Tensor& tensor, int grouped, int64_t groups) {
 }
 
 absl::StatusOr<Problem> MakeProblem(const Tensor& input, const Tensor& weight, const Tensor& output,
-                                    const ConvolutionOptions& options) {
+                                    const std::optional<Tensor>& bias, const ConvolutionOptions& options) {
   const int spatial = input.rank() - 2;
   MYDEV_REQUIRE(spatial >= 1 && spatial <= 3, kInvalidArgument, "a convolution has 1 to 3 dimensions, not ", spatial);
   Problem problem = {Canonical(input, 1, options.groups),
                      Canonical(weight, 0, options.groups),
                      Canonical(output, 1, options.groups),
                      {},
-                     options.allow_tf32};
+                     options.allow_tf32,
+                     bias};
   for (int axis = 0; axis < spatial; ++axis) {
     problem.steps[3 - spatial + axis] = {options.stride[axis], options.dilation[axis], options.padding[axis]};
     MYDEV_REQUIRE(std::max({input.size(2 + axis), options.padding[axis], options.stride[axis],
@@ -45,21 +60,22 @@ absl::StatusOr<Problem> MakeProblem(const Tensor& input, const Tensor& weight, c
   return problem;
 }
 
-// A GEMM's tile would be almost all padding.
-bool HasTinyGroups(const Problem& problem) {
-  const Tensor& filter = problem.filter;
-  return filter.size(Problem::kGroups) > 1 && filter.size(Problem::kOuter) * filter.size(Problem::kChannels) <= 32;
-}
-
-absl::Status Convolve(const Problem& problem, const std::optional<Tensor>& bias, Stream stream) {
+absl::Status WriteBias(const Problem& problem, Stream stream) {
   const Tensor& output = problem.output;
   if (output.numel() == 0) return absl::OkStatus();
-  if (problem.filter.numel() == 0 || problem.input.numel() == 0) {
-    if (!bias) return Fill(output, int64_t{0}, stream);
-    const int64_t step = bias->stride(0);
-    return Copy(output, bias->AsStrided(output.sizes(), {output.sizes().back() * step, 0, 0, 0, 0, step}), stream);
-  }
-  return HasTinyGroups(problem) ? ConvolveDirectly(problem, bias, stream) : ConvolveByGemm(problem, bias, stream);
+  if (!problem.bias) return Fill(output, int64_t{0}, stream);
+  const int64_t step = problem.bias->stride(0);
+  return Copy(output, problem.bias->AsStrided(output.sizes(), {output.sizes().back() * step, 0, 0, 0, 0, step}),
+              stream);
+}
+
+absl::StatusOr<Plan<Problem, GemmTiling>> BestPlan(ListPlans candidates, const Problem& problem, Stream stream) {
+  const auto plans = candidates(problem, GetEngine().properties(stream.device));
+  if (!plans.empty()) return plans.front();
+  MYDEV_REQUIRE(problem.has_tiny_groups() || FitsImageOperand(problem.input), kInvalidArgument,
+                "the input of a convolution must span fewer than 2^32 elements. Split the batch.");
+  return MYDEV_ERROR(kUnimplemented, "a convolution with more than ", kMaxGemmSize,
+                     " pixels, weights or outputs has no kernel");
 }
 
 // Every `step`-th element along `dim`, from `first` on.
@@ -75,12 +91,8 @@ Tensor Every(const Tensor& tensor, int dim, int64_t first, int64_t step) {
 // The positions of the input's gradient that are equal modulo the stride meet the same taps. Each such phase is a
 // convolution of stride 1 over the output's gradient, so no product with an inserted zero is ever computed.
 // From `axis` on, `problem` still has the steps of the forward convolution.
-absl::Status ConvolvePhases(const Problem& problem, int axis, const std::optional<Tensor>& bias, Stream stream) {
-  if (axis == 3) {
-    MYDEV_RETURN_IF_ERROR(Convolve(problem, bias, stream));
-    const bool empty = problem.output.numel() == 0 || problem.filter.numel() == 0 || problem.input.numel() == 0;
-    return empty || HasTinyGroups(problem) ? absl::OkStatus() : RepairBorder(problem, bias, stream);
-  }
+void AddPhases(const Problem& problem, int axis, std::vector<Problem>& phases) {
+  if (axis == 3 || problem.filter.numel() == 0) return phases.push_back(problem);
   const int dim = Problem::kSpatial + axis;
   const auto [stride, dilation, padding] = problem.steps[axis];
   const int64_t common = std::gcd(stride, dilation);
@@ -91,39 +103,62 @@ absl::Status ConvolvePhases(const Problem& problem, int axis, const std::optiona
     phase.output = Every(problem.output, dim, residue, stride);
     phase.filter = Every(problem.filter, dim, tap, stride / common);
     phase.steps[axis] = {1, -dilation / common, (tap * dilation - residue - padding) / stride};
-    MYDEV_RETURN_IF_ERROR(phase.filter.numel() == 0 ? Convolve(phase, bias, stream)
-                                                    : ConvolvePhases(phase, axis + 1, bias, stream));
+    AddPhases(phase, axis + 1, phases);
   }
-  return absl::OkStatus();
 }
 
 }  // namespace
 
+Plans<Problem, GemmTiling> Candidates(const Problem& problem, const DeviceProperties& card) {
+  return PlansFrom(kConvolutionCandidates, problem, card);
+}
+
+Plans<Problem, GemmTiling> FilterGradientCandidates(const Problem& problem, const DeviceProperties& card) {
+  return PlansFrom(kFilterGradientCandidates, problem, card);
+}
+
 absl::Status Convolution(const Tensor& out, const Tensor& input, const Tensor& weight,
                          const std::optional<Tensor>& bias, const ConvolutionOptions& options, Stream stream) {
-  MYDEV_ASSIGN_OR_RETURN(const Problem problem, MakeProblem(input, weight, out, options));
-  return Convolve(problem, bias, stream);
+  MYDEV_ASSIGN_OR_RETURN(const Problem problem, MakeProblem(input, weight, out, bias, options));
+  if (problem.empty()) return WriteBias(problem, stream);
+  MYDEV_ASSIGN_OR_RETURN(const auto plan, BestPlan(Candidates, problem, stream));
+  return plan.Run(stream);
 }
 
 absl::Status ConvolutionInputGradient(const Tensor& grad_input, const Tensor& grad_output, const Tensor& weight,
                                       const std::optional<Tensor>& bias, const ConvolutionOptions& options,
                                       Stream stream) {
-  MYDEV_ASSIGN_OR_RETURN(Problem problem, MakeProblem(grad_input, weight, grad_output, options));
+  MYDEV_ASSIGN_OR_RETURN(Problem problem, MakeProblem(grad_input, weight, grad_output, bias, options));
   std::swap(problem.input, problem.output);
   problem.filter = problem.filter.Transpose(Problem::kOuter, Problem::kChannels);
-  if (Product(options.stride) > 1 && !HasTinyGroups(problem)) {
-    // Once, not once a phase.
-    MYDEV_ASSIGN_OR_RETURN(problem.input, WithChannelVectors(problem.input, stream));
+  problem.border_is_absent = true;
+  // The input is packed once, not once a phase, and only when every phase has a plan.
+  const Tensor input = problem.input;
+  const bool packs = Product(options.stride) > 1 && !problem.has_tiny_groups() && !HasChannelVectors(input);
+  if (packs) {
+    MYDEV_ASSIGN_OR_RETURN(problem.input, EmptyWithPaddedChannels(input, stream));
   }
-  return ConvolvePhases(problem, 0, bias, stream);
+  std::vector<Problem> phases;
+  AddPhases(problem, 0, phases);
+  std::vector<Plan<Problem, GemmTiling>> plans;
+  for (const Problem& phase : phases) {
+    if (phase.empty()) continue;
+    MYDEV_ASSIGN_OR_RETURN(plans.emplace_back(), BestPlan(Candidates, phase, stream));
+  }
+  if (packs) MYDEV_RETURN_IF_ERROR(PackChannels(problem.input, input, stream));
+  for (const Problem& phase : phases) {
+    if (phase.empty()) MYDEV_RETURN_IF_ERROR(WriteBias(phase, stream));
+  }
+  for (const auto& plan : plans) MYDEV_RETURN_IF_ERROR(plan.Run(stream));
+  return absl::OkStatus();
 }
 
 absl::Status ConvolutionWeightGradient(const Tensor& grad_weight, const Tensor& grad_output, const Tensor& input,
                                        const ConvolutionOptions& options, Stream stream) {
-  MYDEV_ASSIGN_OR_RETURN(const Problem problem, MakeProblem(input, grad_weight, grad_output, options));
-  if (grad_weight.numel() == 0 || grad_output.numel() == 0 || input.numel() == 0)
-    return Fill(grad_weight, int64_t{0}, stream);
-  return HasTinyGroups(problem) ? FilterGradientDirectly(problem, stream) : FilterGradientByGemm(problem, stream);
+  MYDEV_ASSIGN_OR_RETURN(const Problem problem, MakeProblem(input, grad_weight, grad_output, std::nullopt, options));
+  if (problem.empty()) return Fill(grad_weight, int64_t{0}, stream);
+  MYDEV_ASSIGN_OR_RETURN(const auto plan, BestPlan(FilterGradientCandidates, problem, stream));
+  return plan.Run(stream);
 }
 
 }  // namespace mydev::cuda

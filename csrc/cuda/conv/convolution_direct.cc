@@ -2,9 +2,8 @@
 #include <algorithm>
 
 #include "csrc/cuda/conv/convolution_problem.h"
-#include "csrc/cuda/gemm/gemm.h"
+#include "csrc/cuda/gemm/gemm_tiling.h"
 #include "csrc/runtime/memory.h"
-#include "csrc/runtime/runtime.h"
 
 namespace mydev::cuda {
 namespace {
@@ -21,11 +20,7 @@ device::DirectTensor DescribeDirect(const Tensor& tensor) {
           {strides[4], strides[3], strides[2]}};
 }
 
-absl::Status CheckDirectSize(const Problem& problem) {
-  MYDEV_REQUIRE(std::max(problem.output.numel(), problem.filter.numel()) <= kMaxGemmSize, kUnimplemented,
-                "a grouped convolution with more than ", kMaxGemmSize, " outputs has no kernel");
-  return absl::OkStatus();
-}
+bool IsChannelsLast(const Problem& problem) { return problem.output.stride(Problem::kChannels) == 1; }
 
 device::DirectParams DescribeDirect(const Problem& problem) {
   const Tensor& output = problem.output;
@@ -39,23 +34,29 @@ device::DirectParams DescribeDirect(const Problem& problem) {
       .output_channels = MakeDivider<int32_t>(output.size(Problem::kGroups) * outputs_per_group),
       .pixels = MakeDivider<int32_t>(problem.pixels()),
       .pixels_per_sample = MakeDivider<int32_t>(problem.pixels() / output.size(Problem::kOuter)),
-      .channels_last = output.stride(Problem::kChannels) == 1};
+      .channels_last = IsChannelsLast(problem)};
   problem.DescribeWindow(params.axes);
   return params;
 }
 
 }  // namespace
 
-absl::Status ConvolveDirectly(const Problem& problem, const std::optional<Tensor>& bias, Stream stream) {
-  MYDEV_RETURN_IF_ERROR(CheckDirectSize(problem));
-  const device::DirectParams params = DescribeDirect(problem);
-  MYDEV_ASSIGN_OR_RETURN(const Kernel kernel,
-                         GetKernel(kConvolutionDirectFile, "convolve_direct", problem.output.dtype()));
-  return kernel.Launch(stream, {{CeilDiv(problem.output.numel(), device::kDirectThreads)}, {device::kDirectThreads}},
-                       params, bias ? bias->data() : nullptr, bias ? bias->stride(0) : 0);
+std::optional<GemmTiling> PlanDirect(const Problem& problem, const DeviceProperties& /*card*/) {
+  const int64_t outputs = problem.output.numel();
+  if (!problem.has_tiny_groups() || std::max(outputs, problem.filter.numel()) > kMaxGemmSize) return std::nullopt;
+  return GemmTiling{.blocks = CeilDiv(outputs, device::kDirectThreads), .threads = device::kDirectThreads};
 }
 
-absl::Status RepairBorder(const Problem& problem, const std::optional<Tensor>& bias, Stream stream) {
+absl::Status RunDirect(const Problem& problem, const GemmTiling& tiling, Stream stream) {
+  const std::optional<Tensor>& bias = problem.bias;
+  MYDEV_ASSIGN_OR_RETURN(const Kernel kernel,
+                         GetKernel(kConvolutionDirectFile, "convolve_direct", problem.output.dtype()));
+  return kernel.Launch(stream, {{tiling.blocks}, {tiling.threads}}, DescribeDirect(problem),
+                       bias ? bias->data() : nullptr, bias ? bias->stride(0) : 0);
+}
+
+absl::Status RepairBorder(const Problem& problem, Stream stream) {
+  const std::optional<Tensor>& bias = problem.bias;
   const device::DirectParams params = DescribeDirect(problem);
   const bool has_border = std::ranges::any_of(params.axes, [](const device::WindowAxis& axis) {
     const int64_t reach = int64_t{axis.taps.divisor - 1} * axis.dilation;
@@ -70,21 +71,26 @@ absl::Status RepairBorder(const Problem& problem, const std::optional<Tensor>& b
                        bias ? bias->stride(0) : 0);
 }
 
-absl::Status FilterGradientDirectly(const Problem& problem, Stream stream) {
+std::optional<GemmTiling> PlanDirectFilterGradient(const Problem& problem, const DeviceProperties& card) {
   constexpr int64_t kLeastPixelsPerSplit = 512;
+  std::optional<GemmTiling> tiling = PlanDirect(problem, card);
+  if (!tiling) return std::nullopt;
+  const int block_channels = IsChannelsLast(problem) ? device::kDirectChannelsAbreast : device::kDirectChannelsApart;
+  tiling->blocks = CeilDiv(problem.output.numel() / problem.pixels(), block_channels) * problem.entries();
+  tiling->splits =
+      std::min(CeilDiv(8 * card.multiprocessors, tiling->blocks), CeilDiv(problem.pixels(), kLeastPixelsPerSplit));
+  tiling->depth_per_split = CeilDiv(problem.pixels(), tiling->splits);
+  return tiling;
+}
+
+absl::Status RunDirectFilterGradient(const Problem& problem, const GemmTiling& tiling, Stream stream) {
   const DType dtype = problem.filter.dtype();
-  MYDEV_RETURN_IF_ERROR(CheckDirectSize(problem));
-  const device::DirectParams params = DescribeDirect(problem);
-  const int block_channels = params.channels_last ? device::kDirectChannelsAbreast : device::kDirectChannelsApart;
-  const int64_t blocks = CeilDiv(params.output_channels.divisor, block_channels) * problem.entries();
-  const int64_t splits = std::min(CeilDiv(8 * GetEngine().properties(stream.device).multiprocessors, blocks),
-                                  CeilDiv(problem.pixels(), kLeastPixelsPerSplit));
-  MYDEV_ASSIGN_OR_RETURN(const Tensor partials, Empty({splits, problem.filter.numel()}, SumType(dtype), stream));
+  MYDEV_ASSIGN_OR_RETURN(const Tensor partials, Empty({tiling.splits, problem.filter.numel()}, SumType(dtype), stream));
   MYDEV_ASSIGN_OR_RETURN(const Kernel kernel,
                          GetKernel(kConvolutionDirectFile, "convolve_direct_filter_gradient", dtype));
-  MYDEV_RETURN_IF_ERROR(kernel.Launch(stream, {{blocks, splits}, {device::kDirectThreads}}, params,
-                                      static_cast<int32_t>(problem.entries()),
-                                      static_cast<int32_t>(CeilDiv(problem.pixels(), splits)), partials.data()));
+  MYDEV_RETURN_IF_ERROR(kernel.Launch(stream, {{tiling.blocks, tiling.splits}, {tiling.threads}},
+                                      DescribeDirect(problem), static_cast<int32_t>(problem.entries()),
+                                      static_cast<int32_t>(tiling.depth_per_split), partials.data()));
   return ReduceSplits(partials, dtype, {problem.filter.Permute({0, 1, Problem::kChannels, 2, 3, 4})}, stream);
 }
 

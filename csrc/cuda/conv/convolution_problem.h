@@ -1,4 +1,4 @@
-// The one form that every convolution is brought to, and the two ways to compute it.
+// The one form that every convolution is brought to, and the ways to compute it.
 #pragma once
 
 #include <array>
@@ -7,7 +7,9 @@
 
 #include "csrc/core/status.h"
 #include "csrc/core/tensor.h"
+#include "csrc/cuda/candidates.h"
 #include "csrc/cuda/conv/convolution_params.h"
+#include "csrc/cuda/gemm/gemm_tiling.h"
 #include "csrc/cuda/pointwise/layout.h"
 #include "csrc/runtime/stream.h"
 
@@ -32,7 +34,14 @@ struct ConvolutionProblem {
   Tensor output;
   std::array<Step, 3> steps;
   bool allow_tf32 = false;
+  std::optional<Tensor> bias;     // Of one dimension.
+  bool border_is_absent = false;  // What lies outside the input is not even zero. That matters to infinite weights.
 
+  bool empty() const { return input.numel() == 0 || filter.numel() == 0 || output.numel() == 0; }
+  // As in a depthwise convolution. A GEMM's tile would be almost all padding.
+  bool has_tiny_groups() const {
+    return filter.size(kGroups) > 1 && filter.size(kOuter) * filter.size(kChannels) <= 32;
+  }
   int64_t pixels() const { return Product(output.sizes().subspan(kOuter, 4)); }
   int64_t entries() const { return Product(filter.sizes().subspan(kSpatial)); }
 
@@ -50,18 +59,27 @@ struct ConvolutionProblem {
   }
 };
 
-// Each pair writes the output, or the filter's gradient from the output's. No tensor is empty. `bias` has one
-// dimension.
-absl::Status ConvolveByGemm(ConvolutionProblem problem, const std::optional<Tensor>& bias, Stream stream);
-absl::Status FilterGradientByGemm(ConvolutionProblem problem, Stream stream);
+// Plans that write the output, or the filter's gradient from the output's. No tensor is empty.
+Plans<ConvolutionProblem, GemmTiling> Candidates(const ConvolutionProblem& problem, const DeviceProperties& card);
+Plans<ConvolutionProblem, GemmTiling> FilterGradientCandidates(const ConvolutionProblem& problem,
+                                                               const DeviceProperties& card);
 
-absl::Status ConvolveDirectly(const ConvolutionProblem& problem, const std::optional<Tensor>& bias, Stream stream);
-absl::Status FilterGradientDirectly(const ConvolutionProblem& problem, Stream stream);
+// The rows of their tables.
+using PlanConvolution = std::optional<GemmTiling>(const ConvolutionProblem&, const DeviceProperties&);
+using RunConvolution = absl::Status(const ConvolutionProblem&, const GemmTiling&, Stream);
+PlanConvolution PlanDirect, PlanPointwise, PlanImplicitGemm, PlanDirectFilterGradient, PlanGemmFilterGradient;
+RunConvolution RunDirect, RunPointwise, RunImplicitGemm, RunDirectFilterGradient, RunGemmFilterGradient;
 
-// After ConvolveByGemm, where what lies outside the input is absent and not zero. That matters to infinite weights.
-absl::Status RepairBorder(const ConvolutionProblem& problem, const std::optional<Tensor>& bias, Stream stream);
+// After an implicit GEMM, which takes an absent border for zeros.
+absl::Status RepairBorder(const ConvolutionProblem& problem, Stream stream);
 
-// The input with channels that are contiguous and come in whole, aligned vectors: itself, or a copy padded with zeros.
-absl::StatusOr<Tensor> WithChannelVectors(const Tensor& input, Stream stream);
+// Whether an implicit GEMM's 32-bit offsets reach all of a group, once its channels are packed.
+bool FitsImageOperand(const Tensor& input);
+
+// Whether the channels are contiguous and come in whole, aligned vectors.
+bool HasChannelVectors(const Tensor& tensor);
+absl::StatusOr<Tensor> EmptyWithPaddedChannels(const Tensor& like, Stream stream);
+// Copies into such a tensor, and fills its padding with zeros.
+absl::Status PackChannels(const Tensor& packed, const Tensor& tensor, Stream stream);
 
 }  // namespace mydev::cuda

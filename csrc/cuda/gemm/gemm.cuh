@@ -1,4 +1,4 @@
-// The tiled product: any main loop, over any two sources. Matrix products and convolutions are both this kernel.
+// The tiled GEMM: any main loop, over any two sources. Convolutions are this kernel too.
 #pragma once
 
 #include "csrc/cuda/gemm/gemm_epilogue.cuh"

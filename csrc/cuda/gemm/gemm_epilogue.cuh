@@ -1,4 +1,4 @@
-// From a product's sums to its output.
+// From a GEMM's sums to its output.
 #pragma once
 
 #include "csrc/cuda/gemm/gemm_operand.cuh"

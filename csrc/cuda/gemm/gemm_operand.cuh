@@ -1,4 +1,4 @@
-// How the product kernels read an operand. Convolutions have a source of their own, with the same members.
+// How the GEMM kernels read an operand. Convolutions have a source of their own, with the same members.
 #pragma once
 
 #include "csrc/cuda/gemm/gemm_params.h"
@@ -50,7 +50,7 @@ MYDEV_INLINE int run_length(int position, int end, int width) { return ::max(0, 
 // Which way an operand's vectors lie.
 enum Direction { kAlongDepth, kAcrossLines, kEitherWay };
 
-// The part of a product that one block sums.
+// The part of a GEMM that one block sums.
 struct BlockWork {
   int first_row;
   int first_column;

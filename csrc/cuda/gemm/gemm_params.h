@@ -1,4 +1,4 @@
-// Parameters of the product kernels: out[row, column] = sum over depth of a[row, depth] * b[column, depth].
+// Parameters of the GEMM kernels: out[row, column] = sum over depth of a[row, depth] * b[column, depth].
 // An operand's rows or columns are its "lines". Strides count elements.
 #pragma once
 

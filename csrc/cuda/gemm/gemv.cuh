@@ -1,4 +1,4 @@
-// Products whose left operand has only a few rows, as in decoding. The time goes into streaming the right operand once,
+// GEMMs whose left operand has only a few rows, as in decoding. The time goes into streaming the right operand once,
 // so each thread keeps eight vector loads of it in flight. A block's warps share its columns and divide the depth.
 #pragma once
 

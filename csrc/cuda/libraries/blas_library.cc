@@ -19,12 +19,13 @@ absl::StatusOr<OptionalLibrary<lt::Api>> OpenBlas(const char* stand_in) {
   const int newest = GetLibraries().driver_major;
   ToolkitLibrary wanted = {kBlasRole, kBlasVariable, "cublas",
                            Cat("nvidia-cublas", newest == kOldestBlasMajor ? "-cu12" : "")};
-  for (int major = newest; major >= kOldestBlasMajor; --major) wanted.file_names.push_back(Cat("libcublasLt.so.", major));
+  for (int major = newest; major >= kOldestBlasMajor; --major)
+    wanted.file_names.push_back(Cat("libcublasLt.so.", major));
   return OptionalLibrary<lt::Api>::Open(wanted, stand_in, "cublasLt", [&](auto& library) -> absl::Status {
     library.version = static_cast<int>(library.GetVersion());
     const int major = library.version / 10000;
-    MYDEV_REQUIRE(major >= kOldestBlasMajor && major <= newest, kFailedPrecondition, library.path, " is of CUDA ", major,
-                  ", but this driver takes ", kOldestBlasMajor, " to ", newest);
+    MYDEV_REQUIRE(major >= kOldestBlasMajor && major <= newest, kFailedPrecondition, library.path, " is of CUDA ",
+                  major, ", but this driver takes ", kOldestBlasMajor, " to ", newest);
     return absl::OkStatus();
   });
 }

@@ -25,8 +25,9 @@ struct OptionalLibrary : Api {
     MYDEV_RETURN_IF_ERROR(OpenToolkitLibrary(wanted, [&](const SharedLibrary& file) -> absl::Status {
       absl::Status complete;
       library.path = file.path();
-      library.ForEachFunction(
-          [&](const char* name, auto& function) { complete.Update(file.Require(Cat(prefix, name).c_str(), function)); });
+      library.ForEachFunction([&](const char* name, auto& function) {
+        complete.Update(file.Require(Cat(prefix, name).c_str(), function));
+      });
       // An old release also lacks functions, but its version explains more.
       if (library.GetVersion != nullptr) MYDEV_RETURN_IF_ERROR(read_version(library));
       return complete;

@@ -9,7 +9,7 @@
 #include <ATen/ops/bmm_meta.h>
 #include <ATen/ops/mm_meta.h>
 
-#include "csrc/cuda/gemm/matmul.h"
+#include "csrc/cuda/gemm/gemm.h"
 #include "torch_ext/dispatch/structured.h"
 
 namespace torch_mydev {
@@ -49,14 +49,14 @@ void Multiply(const Tensor& out, const Tensor& a, const Tensor& b, const Additio
     out.copy_(plain);
     return;
   }
-  mydev::cuda::MatmulOptions options = {std::nullopt, Factor(addition.alpha, type), Factor(addition.beta, type),
-                                        addition.activation, type == at::kFloat && AllowsTf32()};
+  mydev::cuda::GemmOptions options = {std::nullopt, Factor(addition.alpha, type), Factor(addition.beta, type),
+                                      addition.activation, type == at::kFloat && AllowsTf32()};
   if (addition.addend.defined()) {
     TORCH_CHECK(at::is_expandable_to(addition.addend.sizes(), out.sizes()), "The size of input, ",
                 addition.addend.sizes(), ", cannot be expanded to the size of the product, ", out.sizes());
     options.addend = In(addition.addend);
   }
-  Check(mydev::cuda::Matmul(Out(out), In(a), In(b), options, OpStream()));
+  Check(mydev::cuda::Gemm(Out(out), In(a), In(b), options, OpStream()));
 }
 
 // For the ops that have no meta(): the sizes of the product of two matrices, or of two batches.

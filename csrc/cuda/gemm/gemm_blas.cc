@@ -1,7 +1,8 @@
-#include "csrc/cuda/gemm/matmul_blas.h"
+#include "csrc/cuda/gemm/gemm_blas.h"
 
 #include <algorithm>
 #include <bit>
+#include <memory>
 #include <optional>
 
 #include "csrc/cuda/libraries/blas.h"
@@ -27,10 +28,9 @@ std::optional<lt::DataType> BlasType(DType dtype) {
   }
 }
 
-lt::Compute BlasCompute(DType dtype, bool allow_tf32, int device) {
+lt::Compute BlasCompute(DType dtype, bool tensor_cores) {
   if (dtype == DType::kFloat64) return lt::Compute::kFloat64;
-  const bool tf32 = dtype == DType::kFloat32 && HasTensorCores(dtype, allow_tf32, device);
-  return tf32 ? lt::Compute::kTf32 : lt::Compute::kFloat32;
+  return dtype == DType::kFloat32 && tensor_cores ? lt::Compute::kTf32 : lt::Compute::kFloat32;
 }
 
 // Nothing unless each column is contiguous, and no two overlap.
@@ -62,56 +62,62 @@ bool IsBias(const GemmOutput& output, int row_dim) {
          Encode(output.beta, DType::kFloat64).bytes == Encode(1.0, DType::kFloat64).bytes;
 }
 
+// D's rows are the output's contiguous dimension: usually its columns, which makes B^T A^T the GEMM.
+std::optional<BlasProblem> DescribeForBlas(const GemmProblem& problem, const GemmTiling& tiling) {
+  const auto& [a, b, output, allow_tf32] = problem;
+  const int row_dim = tiling.transposed ? 2 : 1;
+  const std::optional<lt::DataType> operand_type = BlasType(a.dtype());
+  const std::optional<lt::DataType> result_type = BlasType(output.tensor.dtype());
+  const std::optional<BlasMatrix> left = EitherMajor(tiling.transposed ? b : a, 1, 2);
+  const std::optional<BlasMatrix> right = EitherMajor(tiling.transposed ? a : b, 2, 1);
+  const std::optional<BlasMatrix> out = ColumnMajor(output.tensor, row_dim, 3 - row_dim, lt::Operation::kPlain);
+  // Outer and dot products are a pass over memory, which our kernels do as well.
+  if (!operand_type || !result_type || !left || !right || !out || a.size(2) <= 1 || out->rows == 1) return std::nullopt;
+  return BlasProblem{*left,
+                     *right,
+                     *out,
+                     output.batches(),
+                     *operand_type,
+                     *result_type,
+                     BlasCompute(a.dtype(), tiling.tensor_cores),
+                     IsBias(output, row_dim) ? lt::Epilogue::kBias : lt::Epilogue::kNone};
+}
+
 }  // namespace
 
-absl::StatusOr<bool> TryBlas(const Tensor& a, const Tensor& b, const GemmOutput& output, bool allow_tf32,
-                             Stream stream) {
+std::optional<GemmTiling> PlanBlas(const GemmProblem& problem, const DeviceProperties& card) {
   // Its kernels count batches along a dimension of the grid that ends here.
   constexpr int64_t kMostBatches = 65535;
-  if (!GetBlas() || output.batches() > kMostBatches) return false;
+  if (!GetBlas() || problem.output.batches() > kMostBatches) return std::nullopt;
+  const Tensor& out = problem.output.tensor;
+  const GemmTiling tiling = {.tensor_cores = HasTensorCores(problem.a.dtype(), problem.allow_tf32, card),
+                             .transposed = out.size(2) > 1 && out.stride(2) == 1};
+  return DescribeForBlas(problem, tiling) ? std::optional(tiling) : std::nullopt;
+}
+
+absl::Status RunBlas(const GemmProblem& problem, const GemmTiling& tiling, Stream stream) {
+  const auto& [a, b, output, allow_tf32] = problem;
   const Tensor& out = output.tensor;
-  const std::optional<lt::DataType> operand_type = BlasType(a.dtype());
-  const std::optional<lt::DataType> result_type = BlasType(out.dtype());
-  // D's rows are the output's contiguous dimension: usually its columns, which makes B^T A^T the product.
-  const int row_dim = out.size(2) > 1 && out.stride(2) == 1 ? 2 : 1;
-  const Tensor& left = row_dim == 2 ? b : a;
-  const Tensor& right = row_dim == 2 ? a : b;
-  const std::optional<BlasMatrix> stored_left = EitherMajor(left, 1, 2);
-  const std::optional<BlasMatrix> stored_right = EitherMajor(right, 2, 1);
-  const std::optional<BlasMatrix> stored_out = ColumnMajor(out, row_dim, 3 - row_dim, lt::Operation::kPlain);
-  // Outer and dot products are a pass over memory, which our kernels do as well.
-  if (!operand_type || !result_type || !stored_left || !stored_right || !stored_out || a.size(2) <= 1 ||
-      stored_out->rows == 1)
-    return false;
+  const BlasProblem described = *DescribeForBlas(problem, tiling);
+  MYDEV_ASSIGN_OR_RETURN(const std::shared_ptr<BlasPlan> plan, FindBlasPlan(described, stream));
+  if (!plan) return absl::UnavailableError("");
 
-  const bool bias = IsBias(output, row_dim);
-  const BlasProblem problem = {*stored_left,
-                               *stored_right,
-                               *stored_out,
-                               output.batches(),
-                               *operand_type,
-                               *result_type,
-                               BlasCompute(a.dtype(), allow_tf32, stream.device),
-                               bias ? lt::Epilogue::kBias : lt::Epilogue::kNone};
-  MYDEV_ASSIGN_OR_RETURN(const std::shared_ptr<BlasPlan> plan, FindBlasPlan(problem, stream));
-  if (!plan) return false;
-
+  const bool bias = described.epilogue == lt::Epilogue::kBias;
   const bool accumulates = output.addend && !bias;
   if (accumulates && output.addend->data() != out.data()) MYDEV_RETURN_IF_ERROR(Copy(out, *output.addend, stream));
   const DType sums = SumType(a.dtype());
   const BlasOperands operands = {Encode(output.alpha, sums),
                                  accumulates ? Encode(output.beta, sums) : ScalarBytes{},
-                                 left.data(),
-                                 right.data(),
+                                 (tiling.transposed ? b : a).data(),
+                                 (tiling.transposed ? a : b).data(),
                                  bias ? output.addend->data() : nullptr,
                                  out.data()};
   MYDEV_ASSIGN_OR_RETURN(const bool ran, RunBlasPlan(*plan, operands, stream));
+  if (!ran) return absl::UnavailableError("");
+  if (output.activation == device::Activation::kNone) return absl::OkStatus();
   // The library's GELU is the tanh approximation, and its ReLU is not promised to keep a NaN.
-  if (ran && output.activation != device::Activation::kNone) {
-    const char* const activation = output.activation == device::Activation::kGelu ? "gelu" : "relu";
-    MYDEV_RETURN_IF_ERROR(Map({"activation.cuh", activation}, out.dtype(), out, {out}, stream));
-  }
-  return ran;
+  const char* const activation = output.activation == device::Activation::kGelu ? "gelu" : "relu";
+  return Map({"activation.cuh", activation}, out.dtype(), out, {out}, stream);
 }
 
 }  // namespace mydev::cuda

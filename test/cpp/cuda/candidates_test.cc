@@ -1,0 +1,138 @@
+// The tables' choices for real cards. No engine is needed: the tensors have no memory, and nothing is launched.
+#include <gmock/gmock.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "csrc/cuda/attention/attention.h"
+#include "csrc/cuda/conv/convolution_problem.h"
+#include "csrc/cuda/gemm/gemm.h"
+
+namespace mydev::cuda {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+using enum DType;
+
+DeviceProperties Card(int architecture, int multiprocessors, int shared_kib) {
+  return {.major = architecture / 10,
+          .minor = architecture % 10,
+          .multiprocessors = multiprocessors,
+          .max_shared_memory_per_block = shared_kib << 10};
+}
+
+const DeviceProperties kT4 = Card(75, 40, 64);
+const DeviceProperties kA100 = Card(80, 108, 163);
+const DeviceProperties kRtx3090 = Card(86, 82, 99);
+const DeviceProperties kH100 = Card(90, 132, 227);
+
+Tensor Shaped(DType dtype, const Dims& sizes) {
+  return {std::make_shared<Buffer>(nullptr, 0, 0), dtype, sizes, ContiguousStrides(sizes)};
+}
+
+template <class Problem>
+std::vector<std::string> Summaries(const Plans<Problem, GemmTiling>& plans) {
+  std::vector<std::string> lines;
+  for (const auto& [candidate, problem, tiling] : plans) {
+    std::string& line = lines.emplace_back(candidate->name);
+    if (tiling.stages > 0) line += Cat(tiling.tensor_cores ? " mma " : " simt ", tiling.tile_rows, "x", tiling.stages);
+    if (tiling.transposed) line += " transposed";
+    if (tiling.splits > 1) line += Cat(" /", tiling.splits);
+  }
+  return lines;
+}
+
+std::vector<std::string> GemmPlans(const DeviceProperties& card, DType dtype, int64_t rows, int64_t columns,
+                                   int64_t depth, bool allow_tf32 = false) {
+  const GemmProblem problem = {Shaped(dtype, {1, rows, depth}),
+                               Shaped(dtype, {1, columns, depth}),
+                               {Shaped(dtype, {1, rows, columns})},
+                               allow_tf32};
+  return Summaries(Candidates(problem, card));
+}
+
+TEST(GemmCandidates, TensorCoresAndStagesFollowTheArchitecture) {
+  EXPECT_THAT(GemmPlans(kT4, kFloat16, 2048, 2048, 64), ElementsAre("tiled mma 128x2"));
+  EXPECT_THAT(GemmPlans(kT4, kBFloat16, 2048, 2048, 64), ElementsAre("tiled simt 64x2"));
+  EXPECT_THAT(GemmPlans(kT4, kFloat32, 2048, 2048, 64, true), ElementsAre("tiled simt 128x2"));
+  EXPECT_THAT(GemmPlans(kA100, kBFloat16, 2048, 2048, 64), ElementsAre("tiled mma 128x4"));
+  EXPECT_THAT(GemmPlans(kRtx3090, kBFloat16, 2048, 2048, 64), ElementsAre("tiled mma 128x3"));
+  EXPECT_THAT(GemmPlans(kH100, kFloat32, 2048, 2048, 64), ElementsAre("tiled simt 128x2"));
+  EXPECT_THAT(GemmPlans(kH100, kFloat32, 2048, 2048, 64, true), ElementsAre("tiled mma 128x4"));
+}
+
+TEST(GemmCandidates, SmallTilesAndThenSplitsFillALargerCard) {
+  EXPECT_THAT(GemmPlans(kT4, kFloat16, 1024, 1024, 64), ElementsAre("tiled mma 128x2"));
+  EXPECT_THAT(GemmPlans(kA100, kFloat16, 1024, 1024, 64), ElementsAre("tiled mma 64x4"));
+  EXPECT_THAT(GemmPlans(kA100, kFloat16, 64, 128, 16384), ElementsAre("tiled mma 64x4 /64"));
+}
+
+TEST(GemmCandidates, AGemvTakesFewerRowsBesideTensorCores) {
+  EXPECT_THAT(GemmPlans(kA100, kBFloat16, 8, 8192, 64), ElementsAre("gemv", "tiled mma 64x4"));
+  EXPECT_THAT(GemmPlans(kA100, kBFloat16, 9, 8192, 64), ElementsAre("tiled mma 64x4"));
+  EXPECT_THAT(GemmPlans(kT4, kBFloat16, 8192, 16, 64), ElementsAre("gemv transposed", "tiled simt 64x2"));
+  EXPECT_THAT(GemmPlans(kT4, kBFloat16, 8192, 17, 64), ElementsAre("tiled simt 64x2"));
+  EXPECT_THAT(GemmPlans(kH100, kFloat32, 100, 100, 0), ElementsAre("gemv"));
+}
+
+TEST(GemmCandidates, NoneTakesADimensionPast32Bits) {
+  EXPECT_THAT(GemmPlans(kH100, kFloat16, 1, 1, int64_t{1} << 31), IsEmpty());
+}
+
+// Channels-last and square, with no padding.
+ConvolutionProblem Convolving(int64_t groups, int64_t channels, int64_t side, int64_t taps) {
+  const int64_t out = side - taps + 1;
+  return {Shaped(kFloat16, {groups, 1, 1, side, side, channels}),
+          Shaped(kFloat16, {groups, channels, 1, taps, taps, channels}),
+          Shaped(kFloat16, {groups, 1, 1, out, out, channels})};
+}
+
+TEST(ConvolutionCandidates, TinyGroupsAreDirectAndTheRestImplicitGemms) {
+  EXPECT_THAT(Summaries(Candidates(Convolving(32, 1, 66, 3), kA100)), ElementsAre("direct"));
+  EXPECT_THAT(Summaries(FilterGradientCandidates(Convolving(32, 1, 66, 3), kA100)), ElementsAre("direct /8"));
+  EXPECT_THAT(Summaries(Candidates(Convolving(1, 128, 98, 3), kT4)), ElementsAre("implicit gemm mma 128x2"));
+  EXPECT_THAT(Summaries(Candidates(Convolving(1, 128, 98, 3), kH100)), ElementsAre("implicit gemm mma 64x4"));
+  EXPECT_THAT(Summaries(FilterGradientCandidates(Convolving(1, 64, 66, 3), kRtx3090)),
+              ElementsAre("implicit gemm mma 64x3 /16"));
+}
+
+TEST(ConvolutionCandidates, APointwiseOneIsAPlainGemmIfChannelsComeFirst) {
+  ConvolutionProblem problem = Convolving(1, 64, 32, 1);
+  EXPECT_THAT(Summaries(Candidates(problem, kA100)), ElementsAre("implicit gemm mma 64x4"));
+  problem.input = problem.output = Shaped(kFloat16, {1, 1, 64, 1, 32, 32}).Permute({0, 1, 3, 4, 5, 2});
+  EXPECT_THAT(Summaries(Candidates(problem, kA100)), ElementsAre("pointwise gemm mma 64x4", "implicit gemm mma 64x4"));
+}
+
+TEST(ConvolutionCandidates, NoneTakesTooManyOutputs) {
+  EXPECT_THAT(Candidates(Convolving(4, 1, 1 << 15, 1), kH100), IsEmpty());
+  EXPECT_THAT(FilterGradientCandidates(Convolving(1, 8, 1 << 16, 1), kH100), IsEmpty());
+}
+
+std::vector<std::string> AttentionPlans(const DeviceProperties& card, DType dtype, int64_t queries, int64_t width) {
+  const Tensor query = Shaped(dtype, {1, 8, queries, width});
+  const Tensor cache = Shaped(dtype, {1, 8, 8192, width});
+  const AttentionProblem problem = {query, cache, cache, std::nullopt, 1, false, 0, query, query, query, query};
+  std::vector<std::string> lines;
+  for (const auto& plan : Candidates(problem, card)) {
+    lines.push_back(Cat(plan.candidate->name, " ", plan.tiling.width, " /", plan.tiling.splits));
+  }
+  return lines;
+}
+
+TEST(AttentionCandidates, DecodingSplitsTheKeysToFillTheCard) {
+  EXPECT_THAT(AttentionPlans(kT4, kFloat16, 1, 64), ElementsAre("flash decoding 64 /10", "flash 64 /1"));
+  EXPECT_THAT(AttentionPlans(kH100, kFloat16, 1, 64), ElementsAre("flash decoding 64 /32", "flash 64 /1"));
+  EXPECT_THAT(AttentionPlans(kA100, kBFloat16, 2048, 80), ElementsAre("flash 128 /1"));
+}
+
+TEST(AttentionCandidates, AHeadMustFitInSharedMemory) {
+  EXPECT_THAT(AttentionPlans(kRtx3090, kFloat32, 2048, 256), ElementsAre("flash 256 /1"));
+  EXPECT_THAT(AttentionPlans(kT4, kFloat32, 2048, 256), IsEmpty());
+  EXPECT_THAT(AttentionPlans(kH100, kFloat16, 2048, 257), IsEmpty());
+  EXPECT_THAT(AttentionPlans(kH100, kFloat64, 2048, 64), IsEmpty());
+}
+
+}  // namespace
+}  // namespace mydev::cuda
