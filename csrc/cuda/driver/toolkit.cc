@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "csrc/core/settings.h"
+#include "csrc/cuda/driver/loader.h"
 
 namespace mydev::cuda {
 namespace {
@@ -24,7 +25,6 @@ std::vector<fs::path> PackageFolders(const fs::path& torch_libraries) {
 
 // An empty path stands for the system loader's own search.
 std::vector<fs::path> UsualFolders(const char* wheel_folder) {
-  if (wheel_folder == nullptr) return {OwnFolder(), ""};
   std::vector<fs::path> folders;
   const fs::path torch_libraries = FolderOfLoadedLibrary("libc10.so");
   for (const fs::path& packages : PackageFolders(torch_libraries)) {
@@ -43,9 +43,13 @@ std::vector<fs::path> UsualFolders(const char* wheel_folder) {
   return folders;
 }
 
-std::vector<fs::path> Candidates(const ToolkitLibrary& wanted, const fs::path& chosen) {
+std::vector<fs::path> FilesToTry(const ToolkitLibrary& wanted, const fs::path& chosen) {
   std::error_code ignored;
   if (!chosen.empty() && !fs::is_directory(chosen, ignored)) return {chosen};
+  if (wanted.stand_in != nullptr && GetLibraries().kind == EngineKind::kSim) {
+    if (!chosen.empty()) return {chosen / wanted.stand_in};
+    return {OwnFolder() / wanted.stand_in, wanted.stand_in};
+  }
   std::vector<fs::path> files;
   for (const fs::path& folder : chosen.empty() ? UsualFolders(wanted.wheel_folder) : std::vector{chosen}) {
     for (const std::string& name : wanted.file_names) {
@@ -61,7 +65,7 @@ absl::Status OpenToolkitLibrary(const ToolkitLibrary& wanted,
                                 absl::FunctionRef<absl::Status(const SharedLibrary&)> accept) {
   const std::string chosen = ReadPath(wanted.variable);
   std::string rejections;
-  for (const fs::path& file : Candidates(wanted, chosen)) {
+  for (const fs::path& file : FilesToTry(wanted, chosen)) {
     const absl::StatusOr<SharedLibrary> library = SharedLibrary::Open(file);
     const absl::Status status = library.ok() ? accept(*library) : library.status();
     if (status.ok()) return status;

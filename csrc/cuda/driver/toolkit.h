@@ -12,9 +12,10 @@ namespace mydev::cuda {
 struct ToolkitLibrary {
   const char* title;
   const char* variable;      // The setting that names the library or its folder.
-  const char* wheel_folder;  // Under `nvidia`, in the CUDA 12 wheel. Null for a stand-in, which lies beside us.
+  const char* wheel_folder;  // Under `nvidia`, in the CUDA 12 wheel.
   std::string package;       // What pip should install.
   std::vector<std::string> file_names;
+  const char* stand_in = nullptr;  // The file to open instead if the loaded driver is the simulator. It lies beside us.
 };
 
 // Offers each copy to `accept`, best first, until it takes one. Otherwise fails with kNotFound, saying what was wrong

@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "csrc/core/settings.h"
+#include "csrc/cuda/driver/loader.h"
 
 namespace mydev::cuda {
 namespace {
@@ -17,11 +18,12 @@ std::atomic<const BlasLibrary*> loaded_blas = nullptr;
 
 absl::StatusOr<OptionalLibrary<lt::Api>> OpenBlas(const char* stand_in) {
   const int newest = GetLibraries().driver_major;
-  ToolkitLibrary wanted = {kBlasRole, kBlasVariable, "cublas",
-                           Cat("nvidia-cublas", newest == kOldestBlasMajor ? "-cu12" : "")};
+  ToolkitLibrary wanted = {kBlasRole, kBlasVariable,
+                           "cublas",  Cat("nvidia-cublas", newest == kOldestBlasMajor ? "-cu12" : ""),
+                           {},        stand_in};
   for (int major = newest; major >= kOldestBlasMajor; --major)
     wanted.file_names.push_back(Cat("libcublasLt.so.", major));
-  return OptionalLibrary<lt::Api>::Open(wanted, stand_in, "cublasLt", [&](auto& library) -> absl::Status {
+  return OptionalLibrary<lt::Api>::Open(wanted, "cublasLt", [&](auto& library) -> absl::Status {
     library.version = static_cast<int>(library.GetVersion());
     const int major = library.version / 10000;
     MYDEV_REQUIRE(major >= kOldestBlasMajor && major <= newest, kFailedPrecondition, library.path, " is of CUDA ",

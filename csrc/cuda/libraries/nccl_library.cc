@@ -11,9 +11,10 @@ namespace {
 constexpr int kFirstUnknownNccl = 30000;
 
 absl::StatusOr<Library> OpenNccl() {
-  const ToolkitLibrary wanted = {
-      "NCCL", "MYDEV_NCCL_PATH", "nccl", Cat("nvidia-nccl-cu", GetLibraries().nvrtc.major), {"libnccl.so.2"}};
-  return Library::Open(wanted, "libmydev_sim_nccl.so", "nccl", [](Library& library) -> absl::Status {
+  const ToolkitLibrary wanted = {"NCCL",           "MYDEV_NCCL_PATH",
+                                 "nccl",           Cat("nvidia-nccl-cu", GetLibraries().nvrtc.major),
+                                 {"libnccl.so.2"}, "libmydev_sim_nccl.so"};
+  return Library::Open(wanted, "nccl", [](Library& library) -> absl::Status {
     MYDEV_REQUIRE(library.GetVersion(&library.version) == Result::kSuccess &&
                       std::cmp_greater_equal(library.version, Config().version) && library.version < kFirstUnknownNccl,
                   kFailedPrecondition, library.path, " has the version code ", library.version,

@@ -58,7 +58,7 @@ struct Api {
 
 using Library = OptionalLibrary<Api>;
 
-// Opens NCCL at the first call.
+// Opens NCCL at the first call, which must follow LoadLibraries().
 const absl::StatusOr<Library>& GetLibrary();
 
 }  // namespace mydev::cuda::nccl

@@ -5,7 +5,6 @@
 
 #include "absl/functional/function_ref.h"
 #include "csrc/core/status.h"
-#include "csrc/cuda/driver/loader.h"
 #include "csrc/cuda/driver/toolkit.h"
 
 namespace mydev::cuda {
@@ -13,14 +12,9 @@ namespace mydev::cuda {
 // `Api` declares its functions, GetVersion among them, with MYDEV_API_FUNCTIONS.
 template <class Api>
 struct OptionalLibrary : Api {
-  // After LoadLibraries(). Takes the first copy that has every function, as `prefix` + name, and that `read_version`
-  // accepts. Over the simulator it looks for the file `stand_in`, unless that is null.
-  static absl::StatusOr<OptionalLibrary> Open(ToolkitLibrary wanted, const char* stand_in, const char* prefix,
+  // Takes the first copy that has every function, as `prefix` + name, and that `read_version` accepts.
+  static absl::StatusOr<OptionalLibrary> Open(const ToolkitLibrary& wanted, const char* prefix,
                                               absl::FunctionRef<absl::Status(OptionalLibrary&)> read_version) {
-    if (stand_in != nullptr && GetLibraries().kind == EngineKind::kSim) {
-      wanted.wheel_folder = nullptr;
-      wanted.file_names = {stand_in};
-    }
     OptionalLibrary library;
     MYDEV_RETURN_IF_ERROR(OpenToolkitLibrary(wanted, [&](const SharedLibrary& file) -> absl::Status {
       absl::Status complete;
