@@ -19,6 +19,11 @@ string(REGEX MATCH "[0-9][^+'\"]*" torch_version "${torch_version}")
 file(CONFIGURE OUTPUT ${MYDEV_PACKAGE_DIR}/lib/torch_version.txt CONTENT "${torch_version}")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${TORCH_DIR}/version.py)
 
+# As LibTorch's headers give it, with no suffix of a nightly build.
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" libtorch_release ${torch_version})
+set(entry_header ${CMAKE_CURRENT_BINARY_DIR}/package/mydev.h)
+configure_file(${CMAKE_CURRENT_LIST_DIR}/mydev.h.in ${entry_header} @ONLY)
+
 include(CMakePackageConfigHelpers)
 set(config_dir ${MYDEV_PACKAGE_DIR}/share/cmake/TorchMydev)
 configure_file(${CMAKE_CURRENT_LIST_DIR}/TorchMydevConfig.cmake.in ${config_dir}/TorchMydevConfig.cmake @ONLY)
@@ -32,7 +37,8 @@ find_path(ABSL_HEADER_DIR absl/status/status.h HINTS ${absl_SOURCE_DIR} ${absl_i
 add_custom_command(
   OUTPUT package.stamp
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DPACKAGE=${MYDEV_PACKAGE_DIR} -DABSL=${ABSL_HEADER_DIR}
-          -DABSL_LIBRARIES=$<TARGET_FILE_DIR:absl::status> -P ${CMAKE_CURRENT_LIST_DIR}/fill_package.cmake
+          -DABSL_LIBRARIES=$<TARGET_FILE_DIR:absl::status> -DENTRY_HEADER=${entry_header}
+          -P ${CMAKE_CURRENT_LIST_DIR}/fill_package.cmake
   COMMAND ${CMAKE_COMMAND} -E touch package.stamp
-  DEPENDS torch_mydev ${CMAKE_CURRENT_LIST_DIR}/fill_package.cmake)
+  DEPENDS torch_mydev ${entry_header} ${CMAKE_CURRENT_LIST_DIR}/fill_package.cmake)
 add_custom_target(cpp_package ALL DEPENDS package.stamp)

@@ -53,15 +53,18 @@ class Environment:
     def pytorch(self) -> str:
         return output_of(self.folder / "bin" / "python", "import torch; print(torch.__version__)")
 
-    def python(self, *arguments: str | Path, engine: str = "host", must_say: str | None = None) -> None:
-        """Runs Python with no CUDA toolkit in sight. With `must_say`, it must fail with those words."""
+    def run(self, *arguments: str | Path, engine: str = "host", must_say: str | None = None) -> None:
+        """Runs a command with no CUDA toolkit in sight. With `must_say`, it must fail with those words."""
         variables = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "CUDA_HOME")}
         variables |= {"MYDEV_ENGINE": engine, "MYDEV_FALLBACK": "error", "MYDEV_CACHE_DIR": str(self.folder / "cache")}
-        command = ["unshare", "-rm", "sh", "-c", HIDE_TOOLKIT, "sh", self.folder / "bin" / "python", *arguments]
+        command = ["unshare", "-rm", "sh", "-c", HIDE_TOOLKIT, "sh", *arguments]
         done = subprocess.run(command, cwd=self.folder, env=variables, capture_output=True, text=True)
         if (done.returncode == 0) != (must_say is None) or (must_say or "") not in done.stderr:
             sys.exit(f"{arguments} did not end as it should:\n{done.stdout}{done.stderr}")
         print(f"Refused with '{must_say}'\n" if must_say else done.stdout, end="", flush=True)
+
+    def python(self, *arguments: str | Path, engine: str = "host", must_say: str | None = None) -> None:
+        self.run(self.folder / "bin" / "python", *arguments, engine=engine, must_say=must_say)
 
     def pip(self, *arguments: str | Path, must_say: str | None = None) -> None:
         self.python("-m", "pip", "-q", *arguments, must_say=must_say)
@@ -70,6 +73,13 @@ class Environment:
         for engine in ENGINES:
             self.python(ROOT / "scripts" / "check_chat.py", engine=engine)
             self.python("-c", SMOKE_TEST, engine=engine)
+
+    def run_cpp_example(self) -> None:
+        prefix = output_of(self.folder / "bin" / "python", "import torch_mydev; print(torch_mydev.cmake_prefix_path)")
+        self.run("cmake", "-S", ROOT / "examples" / "cpp", "-B", "cpp", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
+        self.run("cmake", "--build", "cpp")
+        for engine in ENGINES:
+            self.run("cpp/train", engine=engine)
 
 
 def inspect_wheel(wheel: Path) -> None:
@@ -112,6 +122,7 @@ def check(pytorch: str, folder: Path, wheels: Path | None) -> None:
     if environment.pytorch() != version:
         sys.exit(f"Installing torch_mydev replaced PyTorch {version} with {environment.pytorch()}.")
     environment.run_main_job()
+    environment.run_cpp_example()
 
 
 def main(pytorches: list[str]) -> None:

@@ -1,4 +1,4 @@
-add_library(torch_mydev SHARED host/processor.cpp startup.cpp)
+add_library(torch_mydev SHARED host/processor.cpp mydev.cpp startup.cpp)
 mydev_units(torch_mydev bridge/*.cpp device/*.cpp host/*.cpp EXCEPT /processor)
 # Registration files are glue between two optimised libraries; -O1 halves their build time.
 mydev_units(torch_mydev dispatch/*.cpp common/*.cpp cuda/*.cpp distributed/*.cpp OPTIONS -O1)

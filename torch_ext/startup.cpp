@@ -12,7 +12,6 @@
 #include "torch_ext/device/autograd_threads.h"
 #include "torch_ext/device/registration.h"
 #include "torch_ext/dispatch/op_table.h"
-#include "torch_ext/mydev.h"
 
 namespace torch_mydev {
 namespace {
@@ -63,7 +62,5 @@ void EnsureStarted() {
 void StartForAten() { StartOnce(); }
 
 bool HasStarted() { return started.load(std::memory_order_acquire); }
-
-void Init() { EnsureStarted(); }
 
 }  // namespace torch_mydev

@@ -2,7 +2,10 @@ cmake_minimum_required(VERSION 3.20)
 project(train LANGUAGES CXX)
 
 find_package(TorchMydev REQUIRED)
-foreach(program train own_op)
-  add_executable(${program} ${program}.cpp)
-  target_link_libraries(${program} PRIVATE TorchMydev::torch_mydev)
-endforeach()
+
+add_executable(train train.cpp)
+target_link_libraries(train PRIVATE TorchMydev::device)
+
+# This target adds the backend's headers, and Abseil.
+add_executable(own_op own_op.cpp)
+target_link_libraries(own_op PRIVATE TorchMydev::torch_mydev)
