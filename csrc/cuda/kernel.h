@@ -29,8 +29,9 @@ struct LaunchShape {
   int64_t shared_bytes = 0;  // Dynamic shared memory; more than 48 KiB is opted into as needed.
 };
 
-struct KernelParameter;  // kernel_parameters.h
+struct KernelParameter;  // jit/kernel_parameters.h
 
+// The bytes of one argument. For a pointer, `data` is the pointer's own address.
 struct KernelArgument {
   const void* data;
   size_t size;
@@ -42,9 +43,11 @@ class Kernel {
   class State;
   explicit Kernel(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
-  // The number and sizes of the arguments are checked against the kernel's own. An empty grid does nothing.
+  // Queues the kernel on the stream. The number and sizes of the arguments are checked against the kernel's own. An
+  // empty grid does nothing.
   absl::Status LaunchWith(Stream stream, const LaunchShape& shape, absl::Span<const KernelArgument> arguments) const;
 
+  // The same from values, which are not converted: each must have its parameter's type.
   template <class... Arguments>
     requires(std::is_trivially_copyable_v<Arguments> && ...)
   absl::Status Launch(Stream stream, const LaunchShape& shape, const Arguments&... arguments) const {
@@ -54,9 +57,9 @@ class Kernel {
   // How many blocks of this size the stream's device runs at once, as far as threads and registers allow.
   absl::StatusOr<int64_t> ResidentBlocks(Stream stream, int64_t block_threads) const;
 
-  // Compiles for the device if that has not happened yet.
+  // The bytes of each parameter. Compiles for the device if that has not happened yet.
   absl::StatusOr<std::vector<size_t>> ParameterSizes(int device) const;
-  // The same, with types. Only for KernelFromSource.
+  // The same, with types. Only for KernelFromSource, and inside the plugin: their header is not installed.
   absl::StatusOr<std::vector<KernelParameter>> Parameters(int device) const;
 
  private:
@@ -95,6 +98,7 @@ std::string Instantiate(std::string_view name, const First& first, const Rest&..
   return text += '>';
 }
 
+// KernelFromFile() of Instantiate(name, arguments...).
 // Template arguments come from a small fixed set: a size must never be one, or new shapes would compile new kernels.
 template <class... TemplateArguments>
 absl::StatusOr<Kernel> GetKernel(std::string_view file, std::string_view name, const TemplateArguments&... arguments) {

@@ -13,7 +13,7 @@ namespace mydev {
 // uses it is safe. An empty buffer has a null pointer.
 absl::StatusOr<BufferPtr> AllocateBuffer(size_t bytes, Stream stream);
 
-// Contiguous and uninitialised.
+// A contiguous, uninitialised tensor on the stream's device, in a buffer from AllocateBuffer().
 absl::StatusOr<Tensor> Empty(DimSpan sizes, DType dtype, Stream stream);
 
 // Keeps the memory from reuse until the work now queued on another stream is done. Ignores memory that is not ours.

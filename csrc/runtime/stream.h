@@ -1,3 +1,4 @@
+// Streams, and which one each thread is using on each device.
 #pragma once
 
 #include <cstdint>
@@ -15,15 +16,17 @@ struct Stream {
   bool operator==(const Stream&) const = default;
 };
 
+// The stream that is current until a thread sets another.
 inline Stream DefaultStream(int device) { return {.device = device}; }
 
 // The calling thread's stream for a device that exists.
 Stream CurrentStream(int device);
-// Returns the stream that was current on that device.
+// Makes it the calling thread's stream for its device, and returns the previous one. The current device stays.
 Stream SetCurrentStream(Stream stream);
 
 // The next stream of a small pool, as in torch.cuda. A negative priority is more urgent.
 absl::StatusOr<Stream> StreamFromPool(int device, int priority = 0);
+// The stream that has this id, which is also its c10::Stream's. Fails if the device has none.
 absl::StatusOr<Stream> StreamFromId(int device, int64_t id);
 
 }  // namespace mydev

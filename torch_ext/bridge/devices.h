@@ -17,6 +17,7 @@ std::optional<int> GetDevice(const std::optional<at::Tensor>& tensor);
 std::optional<int> GetDevice(const at::ITensorListRef& tensors);
 std::optional<int> GetDevice(const at::TensorOptions& options);
 
+// "mydev:<ordinal>", whether or not that device exists.
 inline c10::Device ToAtenDevice(int ordinal) { return {c10::kPrivateUse1, static_cast<c10::DeviceIndex>(ordinal)}; }
 
 }  // namespace torch_mydev::bridge

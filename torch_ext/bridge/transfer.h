@@ -11,7 +11,7 @@
 
 namespace torch_mydev::bridge {
 
-// Copies the mydev tensors. Every other entry, undefined and absent ones too, stays as and where it is.
+// The list with CPU copies of its mydev tensors. Every other entry, undefined and absent ones too, stays as it is.
 std::vector<at::Tensor> ToCpu(at::TensorList tensors);
 std::vector<std::optional<at::Tensor>> ToCpu(at::ArrayRef<std::optional<at::Tensor>> tensors);
 

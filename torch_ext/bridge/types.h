@@ -11,16 +11,19 @@
 
 namespace torch_mydev::bridge {
 
-// kUnimplemented for dtypes that the backend lacks, such as the quantized ones.
+// The backend's dtype, or kUnimplemented for one that it lacks, such as the quantized ones.
 absl::StatusOr<mydev::DType> GetDType(at::ScalarType type);
+// ATen's dtype. Every dtype of the backend has one.
 at::ScalarType ToScalarType(mydev::DType dtype);
 
+// The number as a bool, an int64_t, a double or a complex double. A uint64_t keeps its bits.
 mydev::Scalar GetScalar(const at::Scalar& value);
 
 // The value of a wrapped Python number or of a 0-dim CPU tensor, which ops take beside tensors of any device.
+// Nothing for any other tensor.
 std::optional<mydev::Scalar> TryGetScalar(const at::Tensor& tensor);
 
-// `value` with the precision of a floating type narrower than float; unchanged for other types.
+// A real `value` rounded to half, bfloat16, float8_e4m3fn or float8_e5m2; unchanged for other types.
 mydev::Scalar RoundTo(const mydev::Scalar& value, at::ScalarType type);
 
 }  // namespace torch_mydev::bridge
