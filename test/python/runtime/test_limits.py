@@ -79,6 +79,23 @@ def test_17_dimensions_that_cannot_be_merged_have_no_kernel(device):
         x + x.permute(*reversed(range(17)))
 
 
+@pytest.mark.cuda_engine
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda x, deep, index: x.index_reduce_(2, index, deep, "prod", include_self=False),
+        lambda x, deep, index: x.index_put_([index], deep, accumulate=True),
+        lambda x, deep, index: torch.sort(x, dim=1, stable=True, out=(x, deep.long())),
+    ],
+)
+def test_an_update_in_several_launches_declines_before_the_first(device, update):
+    values = noise(*[2] * 17)
+    x, deep = values.to(device), values.to(device).permute(*reversed(range(17)))
+    with pytest.raises(NotImplementedError, match="MYDEV_FALLBACK=error forbids"):
+        update(x, deep, torch.tensor([1, 1], device=device))
+    assert torch.equal(x.cpu(), values)
+
+
 @pytest.mark.parametrize("size", [2**45, 2**62])
 def test_an_absurd_size_is_out_of_memory(device, size):
     with pytest.raises(torch.OutOfMemoryError, match="Tried to allocate"):

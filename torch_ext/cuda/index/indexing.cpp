@@ -14,6 +14,7 @@
 #include "csrc/cuda/pointwise/elementwise.h"
 #include "torch_ext/aten/checks.h"
 #include "torch_ext/aten/stubs.h"
+#include "torch_ext/cuda/pointwise/rank_limit.h"
 #include "torch_ext/dispatch/numbers.h"
 #include "torch_ext/dispatch/reuse_aten.h"
 #include "torch_ext/dispatch/structured.h"
@@ -151,6 +152,7 @@ at::Tensor& IndexPut(at::Tensor& self, const Indices& indices, const at::Tensor&
   TORCH_CHECK(values.scalar_type() == self.scalar_type(),
               "Index put requires the source and destination dtypes match, got ", self.scalar_type(),
               " for the destination and ", values.scalar_type(), " for the source.");
+  if (accumulate || at::globalContext().deterministicAlgorithms()) RequireRankForEveryLaunch({self, values});
   Scatter(target, In(values), accumulate ? Combine::kAdd : Combine::kAssign, accumulate ? Order::kFixed : Order::kAny);
   return self;
 }

@@ -13,6 +13,7 @@
 
 #include "torch_ext/aten/checks.h"
 #include "torch_ext/cuda/index/indexing.h"
+#include "torch_ext/cuda/pointwise/rank_limit.h"
 #include "torch_ext/dispatch/structured.h"
 
 namespace torch_mydev {
@@ -44,11 +45,11 @@ class Places {
       : unit_(unit), out_(prepared.output()), self_(self), dim_(at::maybe_wrap_dim(dim, self.dim())), index_(index) {}
 
   void Fill(const at::Scalar& value) const {
-    if (Start()) ScatterFill(Within(out_), value);
+    if (Start(self_)) ScatterFill(Within(out_), value);
   }
 
   void Assign(const at::Tensor& source) const {
-    if (!Start()) return;
+    if (!Start(source)) return;
     const Selection target = Within(out_);
     Scatter(target, ValuesFor(target, source), Combine::kAssign);
   }
@@ -57,7 +58,7 @@ class Places {
     const Combine combine = CombineOf(reduction);
     const bool compares = combine == Combine::kMaximum || combine == Combine::kMinimum;
     RequireDType(out_.scalar_type(), compares ? kReals : kNumbers | kWideUnsigned);
-    if (!Start()) return;
+    if (!Start(source)) return;
     const Selection target = Within(out_);
     const mydev::Tensor values = ValuesFor(target, source);
     if (!include_self && compares) {
@@ -72,7 +73,8 @@ class Places {
 
  private:
   // Whether there is anything to update.
-  bool Start() const {
+  bool Start(const at::Tensor& source) const {
+    if (out_.is_alias_of(self_)) RequireRankForEveryLaunch({out_, index_, source});
     if (!out_.is_same(self_)) out_.copy_(self_);
     return index_.numel() > 0;
   }
