@@ -97,4 +97,6 @@ TORCH_LIBRARY_IMPL(aten, AutocastPrivateUse1, library) {
   AddPolicy<&RefuseBinaryCrossEntropy>(library, {"binary_cross_entropy"});
 }
 
+TORCH_LIBRARY_IMPL(mydev, AutocastPrivateUse1, library) { AddPolicy<&Lower>(library, {"block_linear"}); }
+
 }  // namespace torch_mydev

@@ -28,10 +28,13 @@ std::map<DispatchKey, OpTable*>& Tables() {
   return *tables;
 }
 
+// Our own ops are named with their namespace, and ATen's without.
+bool IsOwnOp(std::string_view name) { return name.starts_with("mydev::"); }
+
 std::optional<c10::OperatorHandle> TryFindOp(std::string_view name) {
   const size_t dot = name.find('.');
-  return c10::Dispatcher::singleton().findSchema(
-      {mydev::Cat(kNamespace, name.substr(0, dot)), std::string(dot == name.npos ? "" : name.substr(dot + 1))});
+  return c10::Dispatcher::singleton().findSchema({mydev::Cat(IsOwnOp(name) ? "" : kNamespace, name.substr(0, dot)),
+                                                  std::string(dot == name.npos ? "" : name.substr(dot + 1))});
 }
 
 class BoxedAdapter final : public c10::OperatorKernel {
@@ -122,7 +125,9 @@ OpTable& OpTable::For(DispatchKey layout) {
 }
 
 void OpTable::Register(const std::string& name, torch::CppFunction kernel) {
-  library_.impl(name.c_str(), std::move(kernel));
+  static auto* const own =
+      new torch::Library(torch::Library::IMPL, "mydev", DispatchKey::PrivateUse1, __FILE__, __LINE__);
+  (IsOwnOp(name) ? *own : library_).impl(name.c_str(), std::move(kernel));
 }
 
 void OpTable::Register(const std::string& name, BoxedFunction kernel, bool scoped) {
