@@ -163,8 +163,8 @@ WORKLOADS = {
     "train-gpt2": Workload("distilgpt2, AdamW step, 2 x 128 tokens", partial(training, partial(gpt2, 2), ADAMW)),
     "train-resnet": Workload("ResNet-50, SGD step, 4 images", partial(training, partial(resnet, 4), SGD)),
     "train-mlp": Workload("Small MLP, SGD step, batch 32", partial(training, mlp, SGD)),
-    "gemm": kernel_of("Product, 1024 cubed", F.linear, [(1024, 1024), (1024, 1024)], 2 * 1024**3, "GFLOP"),
-    "gemv": kernel_of("Product, 1 row by 256 MiB", F.linear, [(1, 1024), (65536, 1024)], 2**28, "GB"),
+    "gemm": kernel_of("GEMM, 1024 cubed", F.linear, [(1024, 1024), (1024, 1024)], 2 * 1024**3, "GFLOP"),
+    "gemv": kernel_of("GEMV, 1 row by 256 MiB", F.linear, [(1, 1024), (65536, 1024)], 2**28, "GB"),
     "conv": kernel_of(
         "Convolution, 3x3, 128 channels, 28x28",
         partial(F.conv2d, padding=1),
