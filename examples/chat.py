@@ -1,0 +1,97 @@
+"""A conversation with a language model on mydev. An empty line ends it.
+
+python examples/chat.py HuggingFaceTB/SmolLM2-135M-Instruct
+python examples/chat.py path/to/model-Q4_K_M.gguf
+python examples/chat.py owner/repository --gguf-file model-Q4_K_M.gguf
+"""
+
+import argparse
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+import torch_mydev  # noqa: F401
+from transformers import AutoModelForCausalLM, AutoTokenizer, BatchEncoding, PreTrainedTokenizerBase, TextStreamer
+
+Messages = list[dict[str, str]]
+
+
+class TimingStreamer(TextStreamer):
+    """Prints the answer as it grows, and notes when the prompt and then each token came."""
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
+        super().__init__(tokenizer, skip_prompt=True, skip_special_tokens=True)
+        self.times: list[float] = []
+
+    def put(self, value: torch.Tensor) -> None:
+        self.times.append(time.perf_counter())
+        super().put(value)
+
+    def speeds(self, prompt_length: int) -> str:
+        start, first, *later = self.times
+        text = f"prompt: {prompt_length} tokens, {prompt_length / (first - start):.1f} a second"
+        if later:
+            text += f"; answer: {len(later) + 1} tokens, {len(later) / (later[-1] - first):.1f} a second"
+        return text
+
+
+def parse(arguments: list[str] | None = None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument(
+        "model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a name, folder or file"
+    )
+    parser.add_argument("--gguf-file", help="a file in the model's folder or repository")
+    parser.add_argument("--dtype", default="auto", choices=["auto", "float32", "bfloat16", "float16"])
+    parser.add_argument("--system", help="a system prompt")
+    parser.add_argument("--max-new-tokens", type=int, default=256)
+    parser.add_argument("--temperature", type=float, default=0, help="0 takes the likeliest token")
+    options = parser.parse_args(arguments)
+    if options.model.endswith(".gguf"):
+        path = Path(options.model).absolute()
+        if not path.is_file():
+            parser.error(f"{path} does not exist. For a file on the Hub, give the repository and --gguf-file.")
+        options.model, options.gguf_file = str(path.parent), path.name
+    return options
+
+
+def read_lines() -> Iterator[str]:
+    try:
+        while line := input("> ").strip():
+            yield line
+    except (EOFError, KeyboardInterrupt):
+        print()
+
+
+def tokenize(tokenizer: PreTrainedTokenizerBase, messages: Messages) -> BatchEncoding:
+    if tokenizer.chat_template:
+        return tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+    # A base model goes on with the text.
+    return tokenizer("".join(message["content"] for message in messages), return_tensors="pt")
+
+
+def chat(options: argparse.Namespace) -> Messages:
+    print(f"Loading {options.gguf_file or options.model} on mydev's {torch.mydev.engine()} engine", flush=True)
+    file = {"gguf_file": options.gguf_file} if options.gguf_file else {}
+    model = AutoModelForCausalLM.from_pretrained(options.model, dtype=options.dtype, device_map="mydev", **file)
+    print(f"The weights take {torch.mydev.memory_allocated() / 1e6:.0f} MB. Loading the tokenizer", flush=True)
+    tokenizer = AutoTokenizer.from_pretrained(options.model, **file)
+    settings = {"max_new_tokens": options.max_new_tokens, "pad_token_id": tokenizer.eos_token_id, "do_sample": False}
+    if options.temperature > 0:
+        settings.update(do_sample=True, temperature=options.temperature)
+
+    messages = [{"role": "system", "content": options.system}] if options.system else []
+    for line in read_lines():
+        messages.append({"role": "user", "content": line})
+        prompt = tokenize(tokenizer, messages).to("mydev")
+        length, streamer = prompt.input_ids.shape[1], TimingStreamer(tokenizer)
+        tokens = model.generate(**prompt, **settings, streamer=streamer)
+        messages.append(
+            {"role": "assistant", "content": tokenizer.decode(tokens[0, length:], skip_special_tokens=True)}
+        )
+        print(f"[{streamer.speeds(length)}]")
+    return messages
+
+
+if __name__ == "__main__":
+    chat(parse())
