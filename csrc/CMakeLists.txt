@@ -15,7 +15,7 @@ function(mydev_instruction_set name)
   set_source_files_properties(host/arch/${name}.cc PROPERTIES COMPILE_OPTIONS "${ARGN}")
 endfunction()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  mydev_instruction_set(avx2 -mavx2 -mfma)
+  mydev_instruction_set(avx2 -mavx2 -mfma -mf16c)
   # GCC 12 warns about its own AVX-512 header.
   mydev_instruction_set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma -Wno-uninitialized
                         $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)

@@ -15,18 +15,16 @@ struct BFloat16 {
 
 template <class V>
 inline Vec<V> Load(const BFloat16* from) {
-  Vec<V, uint16_t> halves;
-  __builtin_memcpy(&halves, from, sizeof(halves));
-  return reinterpret_cast<Vec<V>>(__builtin_convertvector(halves, Vec<V, uint32_t>) << 16);
+  return V::LoadHighHalves(from);
 }
 
 // Rounds to nearest, ties to even. Rounding could carry a NaN into an infinity or a zero.
 template <class V>
 inline void Store(BFloat16* to, Vec<V> value) {
   const auto bits = reinterpret_cast<Vec<V, uint32_t>>(value);
-  const Vec<V, uint32_t> rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  const auto halves = __builtin_convertvector((bits & 0x7fffffff) > 0x7f800000 ? 0x7fc0 : rounded, Vec<V, uint16_t>);
-  __builtin_memcpy(to, &halves, sizeof(halves));
+  const Vec<V, uint32_t> rounded = bits + 0x7fff + (bits >> 16 & 1);
+  const auto is_nan = reinterpret_cast<Vec<V, int32_t>>(bits & 0x7fffffff) > 0x7f800000;
+  V::StoreHighHalves(to, reinterpret_cast<Vec<V>>(is_nan ? 0x7fc00000 : rounded));
 }
 
 }  // namespace mydev::host

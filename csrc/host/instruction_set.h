@@ -28,6 +28,19 @@ struct TypedPointer {
   DType dtype = DType::kFloat32;
 };
 
+// The same for results.
+struct MutablePointer {
+  MutablePointer(float* floats = nullptr) : data(floats) {}  // NOLINT(google-explicit-constructor)
+  MutablePointer(void* data, DType dtype) : data(data), dtype(dtype) {}
+
+  MutablePointer operator+(int64_t elements) const {
+    return {static_cast<char*>(data) + elements * ElementSize(dtype), dtype};
+  }
+
+  void* data;
+  DType dtype = DType::kFloat32;
+};
+
 struct Kernels {
   DType dtype;
   const struct AttentionKernels* attention;

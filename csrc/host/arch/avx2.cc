@@ -1,4 +1,4 @@
-// The vector type of AVX2 with FMA. Every vector type has these members.
+// The vector type of AVX2 with FMA and F16C. Every vector type has these members.
 #include <immintrin.h>
 
 #include "csrc/host/arch/kernel_table.h"
@@ -28,6 +28,28 @@ struct Avx2 {
   static void Store(float* to, Vec value, Mask mask) { _mm256_maskstore_ps(to, mask, value); }
   static Vec MultiplyAdd(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
   static void KeepInRegister(Vec& value) { asm("" : "+v"(value)); }
+
+  // Rounds to nearest, ties to even.
+  static void StoreFloat16(void* to, Vec value) {
+    _mm_storeu_si128(static_cast<__m128i*>(to), _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+  }
+  static Vec LoadFloat16(const void* from) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i*>(from)));
+  }
+
+  // The high 16 bits of each lane; the low ones load as zeros. A broadcast from memory takes no arithmetic unit, so a
+  // load costs one shuffle, where extending and shifting would cost two.
+  static Vec LoadHighHalves(const void* from) {
+    const __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128(static_cast<const __m128i*>(from)));
+    const __m256i places = _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706,  //
+                                             -1, 0x908, -1, 0xb0a, -1, 0xd0c, -1, 0xf0e);
+    return _mm256_castsi256_ps(_mm256_shuffle_epi8(twice, places));
+  }
+  static void StoreHighHalves(void* to, Vec value) {
+    const __m256i low = _mm256_srli_epi32(_mm256_castps_si256(value), 16);
+    _mm_storeu_si128(static_cast<__m128i*>(to),
+                     _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+  }
 
   static float Sum(Vec value) {
     const __m128 half = _mm256_castps256_ps128(value) + _mm256_extractf128_ps(value, 1);

@@ -27,6 +27,17 @@ struct Avx512 {
   static float Sum(Vec value) { return _mm512_reduce_add_ps(value); }
   static float Largest(Vec value) { return _mm512_reduce_max_ps(value); }
 
+  static void StoreFloat16(void* to, Vec value) {
+    _mm256_storeu_epi16(to, _mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+  }
+  static Vec LoadFloat16(const void* from) { return _mm512_cvtph_ps(_mm256_loadu_epi16(from)); }
+  static Vec LoadHighHalves(const void* from) {
+    return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_epi16(from)), 16));
+  }
+  static void StoreHighHalves(void* to, Vec value) {
+    _mm256_storeu_epi16(to, _mm512_cvtepi32_epi16(_mm512_srli_epi32(_mm512_castps_si512(value), 16)));
+  }
+
   // The even and the odd lanes of `low` followed by those of `high`.
   static Vec EvenLanes(Vec low, Vec high) {
     return _mm512_permutex2var_ps(low, _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30),

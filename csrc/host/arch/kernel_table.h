@@ -4,6 +4,7 @@
 #include "csrc/host/attention/loops.h"
 #include "csrc/host/bfloat16.h"
 #include "csrc/host/conv/loops.h"
+#include "csrc/host/float16.h"
 #include "csrc/host/gemm/loops.h"
 #include "csrc/host/instruction_set.h"
 #include "csrc/host/norm/loops.h"
@@ -28,6 +29,7 @@ template <class V>
 inline constexpr Kernels kKernelTables[] = {
     KernelsOf<V, float>(DType::kFloat32),
     KernelsOf<V, BFloat16>(DType::kBFloat16),
+    KernelsOf<V, Float16>(DType::kFloat16),
 };
 
 template <class V>

@@ -1,4 +1,4 @@
-// Matrix products, summed in float32. No result depends on the number of threads.
+// Matrix products, summed in float32 and rounded once. No result depends on the number of threads.
 #pragma once
 
 #include <cstdint>
@@ -30,7 +30,7 @@ struct Gemm {
   int64_t depth;
   Matrices a;
   Matrices b;
-  float* c;
+  MutablePointer c;
   int64_t c_batch_stride = 0;
   int64_t c_row_stride;
   const float* row_bias = nullptr;

@@ -12,16 +12,27 @@ namespace {
 
 constexpr int64_t kWeightsPerThread = 1 << 15;
 
-SerialGemm Piece(const Gemm& gemm, int64_t batch, Range depth, Range columns) {
-  return {.x = static_cast<const float*>(gemm.a.At(batch, 0, depth.begin).data),
-          .x_stride = gemm.a.row_stride,
+// Widens its part of a into `room`, if that is not float32. The result's place is left to the caller.
+SerialGemm Piece(const InstructionSet& isa, const Gemm& gemm, int64_t batch, Range depth, Range columns, float* room) {
+  const DType dtype = gemm.a.data.dtype;
+  const bool widens = dtype != DType::kFloat32;
+  const int64_t x_stride = widens ? RoundUp(depth.size(), kFloatsPerLine) : gemm.a.row_stride;
+  for (int64_t r = 0; widens && r < gemm.rows; ++r) {
+    isa.For(dtype).pointwise->widen(gemm.a.At(batch, r, depth.begin).data, room + r * x_stride, depth.size());
+  }
+  return {.x = widens ? room : static_cast<const float*>(gemm.a.At(batch, 0, depth.begin).data),
+          .x_stride = x_stride,
           .rows = static_cast<int>(gemm.rows),
           .weights = gemm.b.At(batch, depth.begin, columns.begin),
           .weight_stride = gemm.b.column_stride == 1 ? gemm.b.row_stride : gemm.b.column_stride,
           .depth = depth.size(),
-          .columns = columns.size(),
-          .out = gemm.c + batch * gemm.c_batch_stride + columns.begin,
-          .out_stride = gemm.c_row_stride};
+          .columns = columns.size()};
+}
+
+void NarrowRows(const InstructionSet& isa, const SerialGemm& from, MutablePointer to, int64_t to_stride) {
+  for (int64_t r = 0; r < from.rows; ++r) {
+    isa.For(to.dtype).pointwise->narrow(from.out + r * from.out_stride, (to + r * to_stride).data, from.columns);
+  }
 }
 
 void AddRows(const Processor& processor, const SerialGemm& to, const float* from, int64_t from_stride) {
@@ -76,27 +87,43 @@ absl::Status Gemv(const Processor& processor, const Gemm& gemm) {
                              : 1;
   const int64_t strips = parts / std::gcd(parts, gemm.batch * slices);
   const int64_t sum_stride = RoundUp(gemm.columns, kFloatsPerLine);
-  const int64_t spares = by_rows && CeilDiv(gemm.depth, slices) + kSliceUnit > kMaxBlockDepth ? parts : 0;
-  MYDEV_ASSIGN_OR_RETURN(float* sums, Scratch((slices - 1 + spares) * gemm.rows * sum_stride));
-  const auto sums_of = [&](int64_t slice) { return sums + (slice - 1) * gemm.rows * sum_stride; };
+  const int64_t sum_size = gemm.rows * sum_stride;
+  const bool narrows = gemm.c.dtype != DType::kFloat32;
+  const bool has_spare = by_rows && CeilDiv(gemm.depth, slices) + kSliceUnit > kMaxBlockDepth;
+  // Each slice has sums. Each thread has spare sums, and room for a. The tasks of a single slice may belong to several
+  // matrices, so there each thread has its own sums too.
+  const int64_t own_sums = narrows && slices == 1 ? sum_size : 0;
+  const int64_t spare_size = has_spare ? sum_size : 0;
+  const int64_t room = gemm.a.data.dtype == DType::kFloat32 ? 0 : gemm.rows * RoundUp(gemm.depth, kFloatsPerLine);
+  const int64_t shared_size = slices > 1 ? slices * sum_size : 0;
+  const int64_t own_size = own_sums + spare_size + room;
+  MYDEV_ASSIGN_OR_RETURN(float* sums, Scratch(shared_size + parts * own_size));
 
   processor.run(parts, [&](int part) {
+    float* const own = sums + shared_size + part * own_size;
     const Range tasks = Share(gemm.batch * slices * strips, part, parts);
     for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+      const int64_t batch = task / strips / slices;
       const int64_t slice = task / strips % slices;
       const Range columns = Share(gemm.columns, task % strips, strips, kFloatsPerLine);
-      SerialGemm piece = Piece(gemm, task / strips / slices, Share(gemm.depth, slice, slices, kSliceUnit), columns);
-      if (slice > 0) {
-        piece.out = sums_of(slice) + columns.begin;
-        piece.out_stride = sum_stride;
-      }
-      by_rows ? SumInPieces(processor, piece, spares > 0 ? sums_of(slices + part) : nullptr, sum_stride)
-              : DotInPieces(processor, piece);
+      const MutablePointer c = gemm.c + (batch * gemm.c_batch_stride + columns.begin);
+      SerialGemm piece = Piece(*processor.isa, gemm, batch, Share(gemm.depth, slice, slices, kSliceUnit), columns,
+                               own + own_sums + spare_size);
+      const bool staged = narrows || slice > 0;
+      piece.out = !staged ? static_cast<float*>(c.data) : slices > 1 ? sums + slice * sum_size + columns.begin : own;
+      piece.out_stride = staged ? sum_stride : gemm.c_row_stride;
+      by_rows ? SumInPieces(processor, piece, own + own_sums, sum_stride) : DotInPieces(processor, piece);
       if (slice == 0 && gemm.column_bias != nullptr) AddRows(processor, piece, gemm.column_bias + columns.begin, 0);
+      if (narrows && slices == 1) NarrowRows(*processor.isa, piece, c, gemm.c_row_stride);
     }
   });
-  const SerialGemm whole = Piece(gemm, 0, {0, gemm.depth}, {0, gemm.columns});
-  for (int64_t slice = 1; slice < slices; ++slice) AddRows(processor, whole, sums_of(slice), sum_stride);
+  if (slices == 1) return absl::OkStatus();
+  const SerialGemm total = {.rows = static_cast<int>(gemm.rows),
+                            .columns = gemm.columns,
+                            .out = narrows ? sums : static_cast<float*>(gemm.c.data),
+                            .out_stride = narrows ? sum_stride : gemm.c_row_stride};
+  for (int64_t slice = 1; slice < slices; ++slice) AddRows(processor, total, sums + slice * sum_size, sum_stride);
+  if (narrows) NarrowRows(*processor.isa, total, gemm.c, gemm.c_row_stride);
   return absl::OkStatus();
 }
 

@@ -7,8 +7,7 @@
 namespace mydev::host {
 
 inline bool FitsGemv(const Gemm& gemm) {
-  return gemm.a.data.dtype == DType::kFloat32 && gemm.row_bias == nullptr && !gemm.c_is_transposed &&
-         (gemm.rows <= kGemvRows || gemm.b.column_stride != 1);
+  return gemm.row_bias == nullptr && !gemm.c_is_transposed && (gemm.rows <= kGemvRows || gemm.b.column_stride != 1);
 }
 
 // Needs FitsGemv().

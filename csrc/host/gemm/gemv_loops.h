@@ -11,7 +11,8 @@
 
 namespace mydev::host {
 
-inline constexpr int64_t kStreamAhead = 128;
+template <class T>
+inline constexpr int64_t kStreamAhead = 512 / sizeof(T);
 
 template <class V>
 constexpr int StreamsFor(int rows) {
@@ -86,7 +87,7 @@ void DotColumns(const SerialGemm& gemm) {
   const int64_t spacing = gemm.columns / kStreams;
   for (int64_t j = 0; j < spacing; ++j) {
     // Only the first pass over a column waits for memory, so each fetches its share of the next column.
-    const T* next = weights + j * gemm.weight_stride + (passes == 1 ? kStreamAhead : gemm.weight_stride);
+    const T* next = weights + j * gemm.weight_stride + (passes == 1 ? kStreamAhead<T> : gemm.weight_stride);
     for (int pass = 0; pass < passes; ++pass) {
       DotSomeRows<V, T, kRows, kStreams>(gemm, pass * kRows, j, spacing, {next + pass * share, bytes});
     }
@@ -122,7 +123,7 @@ void AddScaledRows(const SerialGemm& gemm, int64_t first, int64_t spacing) {
     MYDEV_UNROLL for (int r = 0; r < kRows; ++r) sums[r] = first == 0 ? Vec<V>{} : chunk.Read(out + r * out_stride);
     MYDEV_UNROLL for (int s = 0; s < kStreams; ++s) {
       const Vec<V> weight = chunk.Read(weights + s * gap);
-      PrefetchToL1(weights + s * gap + chunk.start + kStreamAhead);
+      PrefetchToL1(weights + s * gap + chunk.start + kStreamAhead<T>);
       MYDEV_UNROLL for (int r = 0; r < kRows; ++r) sums[r] = V::MultiplyAdd(scales[r][s], weight, sums[r]);
     }
     MYDEV_UNROLL for (int r = 0; r < kRows; ++r) chunk.Write(out + r * out_stride, sums[r]);

@@ -22,9 +22,11 @@ struct Prefetcher {
 
 // c[rows, columns] = a[rows, depth] * panel[depth, columns] + (c, or the biases that are present).
 struct Tile {
-  const void* a;
+  const float* a;
   int64_t a_stride;
-  const void* next_a;  // Only prefetched.
+  // Only prefetched: where the next tile's rows lie, in the table's element type.
+  const void* next_a;
+  int64_t next_a_stride;
   const float* panel;
   int64_t depth;
   float* c;
@@ -59,6 +61,9 @@ struct GemmKernels {
   // out[j, i] = source[i, j]. With `pad`, rows of `out` are filled with zeros up to a whole vector.
   void (*transpose)(const void* source, int64_t stride, int64_t rows, int64_t columns, float* out, int64_t out_stride,
                     bool pad);
+  // The same from float32 to the element type, with no padding.
+  void (*transpose_sums)(const float* sums, int64_t stride, int64_t rows, int64_t columns, void* out,
+                         int64_t out_stride);
   // For weights[columns, depth], read where they lie.
   void (*gemv_dot)(const SerialGemm& gemm);
   // For weights[depth, columns], likewise, and at most kGemvRows rows.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "csrc/host/gemm/gemv_loops.h"
 #include "csrc/host/gemm/kernels.h"
@@ -58,21 +59,21 @@ void FixedMicroKernel(const Tile& tile, Prefetcher& prefetcher) {
   }
   const int64_t stride = tile.a_stride;
   const float* panel = tile.panel;
-  const auto* first_a = static_cast<const T*>(tile.a);
+  const int64_t next_stride = std::is_same_v<T, float> ? stride : tile.next_a_stride;  // Saves a register.
   const auto* next_a = static_cast<const T*>(tile.next_a);
   for (int64_t start = 0; start < tile.depth; start += kPrefetchStep) {
     Advance(prefetcher, tile.lines_per_step);
-    MYDEV_UNROLL for (int r = 0; r < kTileRows; ++r) PrefetchToL2(next_a + start + r * stride);
+    MYDEV_UNROLL for (int r = 0; r < kTileRows; ++r) PrefetchToL2(next_a + start + r * next_stride);
 
-    const T* end = first_a + Min(start + kPrefetchStep, tile.depth);
-    for (const T* a = first_a + start; a != end; ++a, panel += kPanelWidth<V>) {
+    const float* end = tile.a + Min(start + kPrefetchStep, tile.depth);
+    for (const float* a = tile.a + start; a != end; ++a, panel += kPanelWidth<V>) {
       Vec<V> b[kVectors];
       MYDEV_UNROLL for (int v = 0; v < kVectors; ++v) {
         b[v] = Load<V>(panel + v * V::kLanes);
         if (v * V::kLanes % kFloatsPerLine == 0) PrefetchToL1(panel + 8 * kPanelWidth<V> + v * V::kLanes);
       }
       MYDEV_UNROLL for (int r = 0; r < kRows; ++r) {
-        const Vec<V> scale = V::Broadcast(static_cast<float>(a[r * stride]));
+        const Vec<V> scale = V::Broadcast(a[r * stride]);
         MYDEV_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = V::MultiplyAdd(scale, b[v], sums[r][v]);
       }
     }
@@ -106,13 +107,13 @@ void PackPanels(const void* data, int64_t stride, int64_t depth, int64_t columns
   }
 }
 
-template <class V, class T>
-void Transpose(const void* source, int64_t stride, int64_t rows, int64_t columns, float* out, int64_t out_stride,
+template <class V, class T, class Out>
+void Transpose(const void* source, int64_t stride, int64_t rows, int64_t columns, Out* out, int64_t out_stride,
                bool pad) {
   for (int64_t i = 0; i < rows; i += V::kLanes) {
     for (int64_t j = 0; j < columns; j += V::kLanes) {
       const T* from = static_cast<const T*>(source) + i * stride + j;
-      float* to = out + j * out_stride + i;
+      Out* to = out + j * out_stride + i;
       Vec<V> square[V::kLanes];
       if (i + V::kLanes <= rows && j + V::kLanes <= columns) {
         MYDEV_UNROLL for (int r = 0; r < V::kLanes; ++r) square[r] = Load<V>(from + r * stride);
@@ -132,10 +133,16 @@ void Transpose(const void* source, int64_t stride, int64_t rows, int64_t columns
 }
 
 template <class V, class T>
+void TransposeSums(const float* sums, int64_t stride, int64_t rows, int64_t columns, void* out, int64_t out_stride) {
+  Transpose<V, float>(sums, stride, rows, columns, static_cast<T*>(out), out_stride, /*pad=*/false);
+}
+
+template <class V, class T>
 inline constexpr GemmKernels kGemmKernels = {
     .micro_kernel = MicroKernel<V, T>,
     .pack = PackPanels<V, T>,
-    .transpose = Transpose<V, T>,
+    .transpose = Transpose<V, T, float>,
+    .transpose_sums = TransposeSums<V, T>,
     .gemv_dot = GemvDot<V, T>,
     .gemv_axpy = GemvAxpy<V, T>,
 };

@@ -5,18 +5,23 @@
 #include <algorithm>
 #include <limits>
 #include <optional>
+#include <utility>
+
+#include "csrc/host/pointwise/kernels.h"
 
 namespace mydev::host {
 namespace {
 
 // Bounds what a thread reads of a again for each block.
 constexpr int64_t kMaxBandRows = 1536;
-// A transposed result is summed in scratch memory, a piece of at most this size at a time.
-constexpr int64_t kMaxTransposedRows = 768;
-constexpr int64_t kMaxTransposedColumns = 128;
+// A staged result is summed in scratch memory, a piece of at most this size at a time.
+constexpr int64_t kMaxStagedRows = 768;
+constexpr int64_t kMaxStagedColumns = 128;
 constexpr int64_t kMultiplyAddsPerThread = 1 << 18;
 // Packing a panel takes about as long as multiplying this many rows by it.
 constexpr int64_t kPackingCostInRows = 12;
+
+bool IsStaged(const Gemm& gemm) { return gemm.c_is_transposed || gemm.c.dtype != DType::kFloat32; }
 
 // A block shares the second-level cache with the source of the next one, and with rows of a and c.
 int64_t BlockFloats() {
@@ -52,14 +57,16 @@ class Worker {
         b_(b),
         panels_(panels),
         scratch_(scratch),
+        wide_a_(scratch + BlockFloats()),
+        staged_sums_(wide_a_ + kTileRows * kMaxBlockDepth),
         panels_per_batch_(CeilDiv(gemm.columns, isa.panel_width)),
         block_depth_(BlockDepth(gemm.depth)),
-        block_panels_((gemm.c_is_transposed ? std::min(kMaxTransposedColumns, BlockFloats() / block_depth_)
-                                            : BlockFloats() / block_depth_) /
+        block_panels_((IsStaged(gemm) ? std::min(kMaxStagedColumns, BlockFloats() / block_depth_)
+                                      : BlockFloats() / block_depth_) /
                       isa.panel_width) {}
 
   static int64_t ScratchSize(const Gemm& gemm) {
-    return BlockFloats() + (gemm.c_is_transposed ? kMaxTransposedRows * kMaxTransposedColumns : 0);
+    return BlockFloats() + kTileRows * kMaxBlockDepth + (IsStaged(gemm) ? kMaxStagedRows * kMaxStagedColumns : 0);
   }
 
   void MultiplyBand(Range rows) const {
@@ -89,18 +96,20 @@ class Worker {
 
   void MultiplyBlock(Range rows, const Block& block, Prefetcher prefetcher) const {
     b_.Pack(block, scratch_);
-    const auto micro_kernel = isa_.For(gemm_.a.data.dtype).gemm->micro_kernel;
+    const Kernels& kernels = isa_.For(gemm_.a.data.dtype);
+    const auto micro_kernel = kernels.gemm->micro_kernel;
     const int64_t width = isa_.panel_width;
     const int64_t depth = block.depth.size();
     const int64_t steps =
         CeilDiv(rows.size(), kTileRows) * CeilDiv(block.columns.size(), width) * CeilDiv(depth, kPrefetchStep);
-    float* const c = gemm_.c + block.batch * gemm_.c_batch_stride;
-    const bool transposed = gemm_.c_is_transposed;
-    float* const sums =
-        transposed ? scratch_ + BlockFloats() : c + rows.begin * gemm_.c_row_stride + block.columns.begin;
+    const bool staged = IsStaged(gemm_);
+    // The micro-kernel would widen each element once for each panel, and singly.
+    const bool widens = kernels.dtype != DType::kFloat32;
+    float* const sums = staged ? staged_sums_ : static_cast<float*>(Result(block, rows.begin, 0).data);
     Tile tile = {};
-    tile.a_stride = gemm_.a.row_stride;
-    tile.c_stride = transposed ? RoundUp(block.columns.size(), isa_.lanes) : gemm_.c_row_stride;
+    tile.a_stride = widens ? kMaxBlockDepth : gemm_.a.row_stride;
+    tile.next_a_stride = gemm_.a.row_stride;
+    tile.c_stride = staged ? RoundUp(block.columns.size(), isa_.lanes) : gemm_.c_row_stride;
     tile.depth = depth;
     tile.accumulate = block.depth.begin > 0;
     tile.lines_per_step = CeilDiv(prefetcher.rows * prefetcher.lines_per_row, steps);
@@ -108,8 +117,11 @@ class Worker {
       const int64_t left = rows.end - i;
       tile.rows = NextTileRows(left);
       const TypedPointer a = gemm_.a.At(block.batch, i, block.depth.begin);
-      tile.a = a.data;
-      tile.next_a = (a + (left > tile.rows ? tile.rows * tile.a_stride : 0)).data;
+      for (int r = 0; widens && r < tile.rows; ++r) {
+        kernels.pointwise->widen((a + r * gemm_.a.row_stride).data, wide_a_ + r * tile.a_stride, depth);
+      }
+      tile.a = widens ? wide_a_ : static_cast<const float*>(a.data);
+      tile.next_a = (a + (left > tile.rows ? tile.rows * tile.next_a_stride : 0)).data;
       tile.row_bias = gemm_.row_bias ? gemm_.row_bias + i : nullptr;
       for (int64_t j = block.columns.begin; j < block.columns.end; j += width) {
         tile.panel = scratch_ + (j - block.columns.begin) * depth;
@@ -119,12 +131,29 @@ class Worker {
         micro_kernel(tile, prefetcher);
       }
     }
-    if (!transposed || block.depth.end < gemm_.depth) return;
+    if (staged && block.depth.end == gemm_.depth) WriteStaged(rows, block, tile.c_stride);
+  }
+
+  // `column` counts from the block's first.
+  MutablePointer Result(const Block& block, int64_t row, int64_t column) const {
+    column += block.columns.begin;
+    if (gemm_.c_is_transposed) std::swap(row, column);
+    return gemm_.c + (block.batch * gemm_.c_batch_stride + row * gemm_.c_row_stride + column);
+  }
+
+  void WriteStaged(Range rows, const Block& block, int64_t stride) const {
+    const Kernels& kernels = isa_.For(gemm_.c.dtype);
+    const int64_t columns = block.columns.size();
+    if (!gemm_.c_is_transposed) {
+      for (int64_t i = 0; i < rows.size(); ++i) {
+        kernels.pointwise->narrow(staged_sums_ + i * stride, Result(block, rows.begin + i, 0).data, columns);
+      }
+      return;
+    }
     // A few rows of c at a time, so that each of its cache lines is written at once.
-    for (int64_t j = 0; j < block.columns.size(); j += isa_.lanes) {
-      isa_.float32().gemm->transpose(
-          sums + j, tile.c_stride, rows.size(), std::min<int64_t>(isa_.lanes, block.columns.size() - j),
-          c + (block.columns.begin + j) * gemm_.c_row_stride + rows.begin, gemm_.c_row_stride, /*pad=*/false);
+    for (int64_t j = 0; j < columns; j += isa_.lanes) {
+      kernels.gemm->transpose_sums(staged_sums_ + j, stride, rows.size(), std::min<int64_t>(isa_.lanes, columns - j),
+                                   Result(block, rows.begin, j).data, gemm_.c_row_stride);
     }
   }
 
@@ -133,6 +162,8 @@ class Worker {
   const Packer& b_;
   Range panels_;
   float* scratch_;
+  float* wide_a_;
+  float* staged_sums_;
   int64_t panels_per_batch_;
   int64_t block_depth_;
   int64_t block_panels_;
@@ -152,7 +183,7 @@ absl::Status PackedGemm(const Processor& processor, const Gemm& gemm, const Pack
     const Range rows = Share(gemm.rows, part % row_parts, row_parts, kTileRows);
     const Range panels = Share(gemm.batch * CeilDiv(gemm.columns, width), part / row_parts, panel_parts);
     const Worker worker(*processor.isa, gemm, b, panels, scratch + part * scratch_size);
-    const int64_t bands = CeilDiv(rows.size(), gemm.c_is_transposed ? kMaxTransposedRows : kMaxBandRows);
+    const int64_t bands = CeilDiv(rows.size(), IsStaged(gemm) ? kMaxStagedRows : kMaxBandRows);
     for (int64_t band = 0; band < bands; ++band) {
       const Range share = Share(rows.size(), band, bands, kTileRows);
       worker.MultiplyBand({rows.begin + share.begin, rows.begin + share.end});
@@ -166,7 +197,7 @@ bool IsFasterTransposed(const InstructionSet& isa, const Gemm& gemm) {
     return (rows + kPackingCostInRows) * RoundUp(columns, isa.lanes);
   };
   const int64_t transposing = kPackingCostInRows * gemm.rows * gemm.columns / gemm.depth;
-  const int64_t bands = CeilDiv(gemm.columns, kMaxTransposedRows);
+  const int64_t bands = CeilDiv(gemm.columns, kMaxStagedRows);
   return bands * cost(CeilDiv(gemm.columns, bands), gemm.rows) + transposing < cost(gemm.rows, gemm.columns);
 }
 

@@ -31,7 +31,7 @@ Prefetcher StridedPacker::Footprint(const Block& block) const {
 
 void MultiplyByPanels(const InstructionSet& isa, const SerialGemm& gemm, int64_t panel_depth) {
   Tile tile = {};
-  tile.a_stride = gemm.x_stride;
+  tile.a_stride = tile.next_a_stride = gemm.x_stride;
   tile.depth = gemm.depth;
   tile.c_stride = gemm.out_stride;
   tile.accumulate = gemm.accumulate;

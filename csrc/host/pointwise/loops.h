@@ -43,9 +43,21 @@ bool AllFinite(const void* row, int64_t size) {
 }
 
 template <class V, class T>
+void Widen(const void* row, float* out, int64_t size) {
+  ForEachChunk<V>(size, [=](auto chunk) { chunk.Write(out, chunk.Read(static_cast<const T*>(row))); });
+}
+
+template <class V, class T>
+void Narrow(const float* row, void* out, int64_t size) {
+  ForEachChunk<V>(size, [=](auto chunk) { chunk.Write(static_cast<T*>(out), chunk.Read(row)); });
+}
+
+template <class V, class T>
 inline constexpr PointwiseKernels kPointwiseKernels = {
     .arithmetic = ApplyArithmetic<V, T>,
     .all_finite = AllFinite<V, T>,
+    .widen = Widen<V, T>,
+    .narrow = Narrow<V, T>,
 };
 
 }  // namespace mydev::host

@@ -1,10 +1,13 @@
 // An instruction set made of GCC's vector extensions alone. It has the shape of AVX-512, and runs anywhere.
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <utility>
 
 #include "csrc/host/arch/kernel_table.h"
+#include "csrc/host/float16.h"
 #include "csrc/host/simd.h"
+#include "test/cpp/host/round_to_float16.h"
 
 namespace mydev::host {
 
@@ -14,6 +17,7 @@ struct Generic {
   static constexpr int kRegisters = 32;
 
   using Vec = VectorOf<float, kLanes>::Type;
+  using Bits = VectorOf<uint32_t, kLanes>::Type;
   using Mask = std::pair<int, int>;
 
   static Mask MaskOf(int first, int last) { return {first, last}; }
@@ -28,6 +32,24 @@ struct Generic {
   }
   static Vec MultiplyAdd(Vec a, Vec b, Vec c) { return a * b + c; }
   static void KeepInRegister(Vec& /*value*/) {}
+
+  static void StoreFloat16(void* to, Vec value) {
+    for (int lane = 0; lane < kLanes; ++lane) static_cast<uint16_t*>(to)[lane] = RoundToFloat16(value[lane]);
+  }
+  static Vec LoadFloat16(const void* from) {
+    Vec value = {};
+    for (int lane = 0; lane < kLanes; ++lane) value[lane] = static_cast<float>(static_cast<const Float16*>(from)[lane]);
+    return value;
+  }
+  static Vec LoadHighHalves(const void* from) {
+    VectorOf<uint16_t, kLanes>::Type halves;
+    std::memcpy(&halves, from, sizeof(halves));
+    return reinterpret_cast<Vec>(__builtin_convertvector(halves, Bits) << 16);
+  }
+  static void StoreHighHalves(void* to, Vec value) {
+    const auto halves = __builtin_convertvector(reinterpret_cast<Bits>(value) >> 16, VectorOf<uint16_t, kLanes>::Type);
+    std::memcpy(to, &halves, sizeof(halves));
+  }
 
   static float Sum(Vec value) {
     for (int lane = 1; lane < kLanes; ++lane) value[0] += value[lane];

@@ -27,10 +27,12 @@ TEST_P(KernelTest, EachGemmCandidateMatchesDouble) {
     bool a_is_float32 = true;
   };
   for (const Case& test : std::vector<Case>{{"GEMV", 1, 37, 6203, true},
-                                            {"GEMV", 2, 21, 45, true},
+                                            {"GEMV", 2, 21, 45, true, false},
                                             {"GEMV", 1, 37, 45, false},
                                             {"GEMV", 4, 37, 803, false},
+                                            {"GEMV", 3, 131, 803, false, false},
                                             {"few rows", 7, 29, 275, true},
+                                            {"few rows", 8, 403, 275, true, false},
                                             {"packed a", 16, 203, 45, true},
                                             {"packed a", 32, 203, 403, true, false},
                                             {"packed b", 71, 45, 403, true},
@@ -41,15 +43,18 @@ TEST_P(KernelTest, EachGemmCandidateMatchesDouble) {
     const Array b = Random(depth * columns);
     Array bias = Random(columns, kFloat32);
     Array c(kFloat32, rows * columns);
-    const Gemm gemm = {.rows = rows,
-                       .columns = columns,
-                       .depth = depth,
-                       .a = {a.pointer(), 0, depth, 1},
-                       .b = {b.pointer(), 0, transposed ? 1 : columns, transposed ? depth : 1},
-                       .c = c.floats(),
-                       .c_row_stride = columns,
-                       .column_bias = bias.floats()};
+    Gemm gemm = {.rows = rows,
+                 .columns = columns,
+                 .depth = depth,
+                 .a = {a.pointer(), 0, depth, 1},
+                 .b = {b.pointer(), 0, transposed ? 1 : columns, transposed ? depth : 1},
+                 .c = c.floats(),
+                 .c_row_stride = columns,
+                 .column_bias = bias.floats()};
     EXPECT_EQ(ChooseGemm(*isa_, gemm).name, candidate);
+    ASSERT_TRUE(Multiply(processor_, gemm).ok());
+    Array rounded(dtype_, rows * columns);
+    gemm.c = {rounded.data(), dtype_};
     ASSERT_TRUE(Multiply(processor_, gemm).ok());
     for (int64_t i = 0; i < rows; ++i) {
       for (int64_t j = 0; j < columns; ++j) {
@@ -57,6 +62,7 @@ TEST_P(KernelTest, EachGemmCandidateMatchesDouble) {
         for (int64_t k = 0; k < depth; ++k)
           sum += a[i * depth + k] * b[k * gemm.b.row_stride + j * gemm.b.column_stride];
         ASSERT_NEAR(c[i * columns + j], sum, SumTolerance(depth)) << i << ", " << j;
+        ASSERT_NEAR(rounded[i * columns + j], c[i * columns + j], Rounding(c[i * columns + j])) << i << ", " << j;
       }
     }
   }
@@ -237,9 +243,12 @@ TEST_P(KernelTest, MaxPoolFindsTheFirstLargest) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Host, KernelTest, testing::Combine(testing::ValuesIn(InstructionSetNames()), testing::Values(kFloat32, kBFloat16)),
-    [](const auto& test) { return std::get<0>(test.param) + "_" + std::string(Name(std::get<1>(test.param))); });
+INSTANTIATE_TEST_SUITE_P(Host, KernelTest,
+                         testing::Combine(testing::ValuesIn(InstructionSetNames()),
+                                          testing::Values(kFloat32, kBFloat16, kFloat16)),
+                         [](const auto& test) {
+                           return std::get<0>(test.param) + "_" + std::string(Name(std::get<1>(test.param)));
+                         });
 
 }  // namespace
 }  // namespace mydev::host

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -12,7 +13,9 @@
 #include <vector>
 
 #include "csrc/host/arch/instruction_sets.h"
+#include "csrc/host/float16.h"
 #include "csrc/host/processor.h"
+#include "test/cpp/host/round_to_float16.h"
 
 namespace mydev::host {
 
@@ -36,12 +39,17 @@ class Array {
   TypedPointer pointer() const { return {bytes_.data(), dtype_}; }
 
   double operator[](int64_t i) const {
+    if (dtype_ == DType::kFloat16) return static_cast<float>(reinterpret_cast<const Float16*>(bytes_.data())[i]);
     float value = 0;
     std::memcpy(HighBytes(value), &bytes_[i * width()], width());
     return value;
   }
-  // Truncates.
-  void Set(int64_t i, float value) { std::memcpy(&bytes_[i * width()], HighBytes(value), width()); }
+  // Truncates to bfloat16.
+  void Set(int64_t i, float value) {
+    const uint16_t half = RoundToFloat16(value);
+    std::memcpy(&bytes_[i * width()], dtype_ == DType::kFloat16 ? static_cast<const void*>(&half) : HighBytes(value),
+                width());
+  }
 
  private:
   int width() const { return ElementSize(dtype_); }
@@ -63,7 +71,10 @@ class KernelTest : public testing::TestWithParam<std::tuple<std::string, DType>>
   }
 
   // The most that storing `value` may change it.
-  double Rounding(double value) const { return std::abs(value) * (dtype_ == DType::kFloat32 ? 0x1p-24 : 0x1p-8); }
+  double Rounding(double value) const {
+    if (dtype_ == DType::kFloat16) return std::max(std::abs(value), 0x1p-14) * 0x1p-11;
+    return std::abs(value) * (dtype_ == DType::kFloat32 ? 0x1p-24 : 0x1p-8);
+  }
 
   const std::string name_ = std::get<0>(GetParam());
   const DType dtype_ = std::get<1>(GetParam());

@@ -20,7 +20,7 @@ def wide(*sizes):
 def spoiled(tensor):
     """With both infinities and a NaN. The ends are where masked vectors and padding are."""
     flat = tensor.flatten().clone()
-    flat[[0, -1, torch.randint(len(flat), ()).item()]] = torch.tensor([torch.inf, -torch.inf, torch.nan])
+    flat[[0, -1, torch.randint(len(flat), ()).item()]] = flat.new_tensor([torch.inf, -torch.inf, torch.nan])
     return flat.view_as(tensor)
 
 

@@ -273,17 +273,13 @@ def test_cat(dtype):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64], ids=str)
-def test_other_dtypes_are_left_to_aten_and_so_need_no_test_here(dtype):
+def test_what_is_left_to_aten_needs_no_test_here(dtype):
     x = torch.randn(1, 16, 32, 32).to("mydev", dtype)
     before = torch.ops.mydev._host_kernel_calls()
-    for result in (
-        x @ x,
-        x + x,
-        F.conv2d(x, x.view(16, 16, 8, 8)),
-        F.layer_norm(x, [32]),
-        attend(x, x, x, None, False)[0],
-    ):
-        assert result.dtype == dtype
+    results = [F.conv2d(x, x.view(16, 16, 8, 8)), F.max_pool2d(x, 2)]
+    if dtype == torch.float64:
+        results += [x @ x, x + x, F.layer_norm(x, [32]), attend(x, x, x, None, False)[0]]
+    assert all(result.dtype == dtype for result in results)
     assert torch.ops.mydev._host_kernel_calls() == before
 
 

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <type_traits>
 
 #include "torch_ext/aten/stubs.h"
 #include "torch_ext/common/transforms.h"
@@ -21,19 +22,29 @@ namespace {
 using mydev::host::TypedPointer;
 
 bool HasContiguousRows(const at::Tensor& tensor) {
-  return IsAddressableFloat(tensor) && tensor.dim() == 4 && tensor.stride(3) == 1;
+  return IsAddressableReal(tensor) && tensor.dim() == 4 && tensor.stride(3) == 1;
 }
 
 // A dimension of size one is broadcast.
 template <class Pointer>
 mydev::host::HeadRows<Pointer> RowsOf(const at::Tensor& tensor) {
   const auto stride = [&](int64_t dim) { return tensor.size(dim) == 1 ? 0 : tensor.stride(dim); };
-  return {const_cast<float*>(Floats(tensor)), stride(0), stride(1), stride(2)};
+  if constexpr (std::is_pointer_v<Pointer>) {
+    return {const_cast<float*>(Floats(tensor)), stride(0), stride(1), stride(2)};
+  } else {
+    return {Elements(tensor), stride(0), stride(1), stride(2)};
+  }
+}
+
+at::Tensor WideRows(const at::Tensor& tensor) {
+  const at::Tensor wide = Converted(tensor, at::kFloat);
+  return wide.stride(3) == 1 ? wide : wide.contiguous();
 }
 
 bool IsMaskFor(const at::Tensor& mask, const at::Tensor& query, const at::Tensor& key) {
   const auto fits = [&](int64_t dim) { return mask.size(dim) == 1 || mask.size(dim) == query.size(dim); };
-  return HasContiguousRows(mask) && fits(0) && fits(1) && fits(2) && mask.size(3) == key.size(2);
+  return HasContiguousRows(mask) && (mask.scalar_type() == at::kFloat || mask.dtype() == query.dtype()) && fits(0) &&
+         fits(1) && fits(2) && mask.size(3) == key.size(2);
 }
 
 bool IsFlashProblem(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value) {
@@ -56,12 +67,16 @@ struct AttentionCall {
   std::optional<double> scale;
 
   bool IsOurs() const {
-    return IsFlashProblem(query, key, value) && IsAddressableFloat(query) && IsAddressableFloat(key) &&
-           IsAddressableFloat(value) && dropout == 0 && query.size(1) % key.size(1) == 0 &&
-           query.size(3) <= mydev::host::kMaxHeadSize && (!IsPresent(mask) || IsMaskFor(*mask, query, key));
+    return IsFlashProblem(query, key, value) && IsAddressableReal(query) && key.dtype() == query.dtype() &&
+           value.dtype() == query.dtype() &&
+           (query.size(2) <= kMaxMemoryBoundRows || !HasNativeProducts(query.scalar_type())) && dropout == 0 &&
+           query.size(1) % key.size(1) == 0 && query.size(3) <= mydev::host::kMaxHeadSize &&
+           (!IsPresent(mask) || IsMaskFor(*mask, query, key));
   }
 
-  mydev::host::Attention With(const at::Tensor& out, const at::Tensor& log_sum_exp) const {
+  // The keys and values are read where they lie. These three are float32.
+  mydev::host::Attention With(const at::Tensor& wide_query, const at::Tensor& out,
+                              const at::Tensor& log_sum_exp) const {
     return {.batch = query.size(0),
             .heads = query.size(1),
             .heads_per_key = query.size(1) / key.size(1),
@@ -70,7 +85,7 @@ struct AttentionCall {
             .head_size = query.size(3),
             .scale = static_cast<float>(scale.value_or(1 / std::sqrt(query.size(3)))),
             .causal = causal,
-            .query = RowsOf<const float*>(query),
+            .query = RowsOf<const float*>(wide_query),
             .key = RowsOf<TypedPointer>(key),
             .value = RowsOf<TypedPointer>(value),
             .mask = IsPresent(mask) ? RowsOf<TypedPointer>(*mask) : mydev::host::HeadRows<TypedPointer>{},
@@ -85,12 +100,13 @@ std::optional<std::tuple<at::Tensor, at::Tensor>> Attention(const at::Tensor& qu
                                                             std::optional<double> scale) {
   const AttentionCall call{query, key, value, dropout, causal, mask, scale};
   if (!call.IsOurs()) return std::nullopt;
-  at::Tensor out = at::empty_like(query);
+  const at::Tensor wide_query = WideRows(query);
+  const at::Tensor out = at::empty_like(query, at::kFloat);
   if (out.stride(3) != 1) return std::nullopt;
   const int64_t heads = query.size(1);
   at::Tensor log_sum_exp = NewTensor(query.sizes().slice(0, 3), {query.size(2) * heads, 1, heads}, at::kFloat);
-  Check(mydev::host::Attend(GetProcessor(), call.With(out, log_sum_exp)));
-  return std::tuple(std::move(out), std::move(log_sum_exp));
+  Check(mydev::host::Attend(GetProcessor(), call.With(wide_query, out, log_sum_exp)));
+  return std::tuple(Converted(out, query.scalar_type()), std::move(log_sum_exp));
 }
 
 // In ATen's layout, [batch, row, head, element].
@@ -104,21 +120,24 @@ std::optional<std::tuple<at::Tensor, at::Tensor, at::Tensor>> AttentionBackward(
     const at::Tensor& out, const at::Tensor& log_sum_exp, double dropout, bool causal,
     const std::optional<at::Tensor>& mask, std::optional<double> scale) {
   const AttentionCall call{query, key, value, dropout, causal, mask, scale};
-  if (!call.IsOurs() || !HasContiguousRows(out) || out.sizes() != query.sizes() || !IsAddressableFloat(grad) ||
-      grad.sizes() != query.sizes() || !IsAddressableFloat(log_sum_exp) ||
-      log_sum_exp.sizes() != query.sizes().slice(0, 3)) {
+  if (!call.IsOurs() || !HasContiguousRows(out) || out.sizes() != query.sizes() || !IsAddressable(grad) ||
+      grad.dtype() != query.dtype() || out.dtype() != query.dtype() || grad.sizes() != query.sizes() ||
+      !IsAddressableFloat(log_sum_exp) || log_sum_exp.sizes() != query.sizes().slice(0, 3)) {
     return std::nullopt;
   }
-  const at::Tensor dense_grad = grad.stride(3) == 1 ? grad : grad.contiguous();
-  at::Tensor to_query = NewHeadGradient(query);
-  at::Tensor to_key = NewHeadGradient(key);
-  at::Tensor to_value = NewHeadGradient(value);
-  Check(mydev::host::AttendBackward(GetProcessor(), call.With(out, log_sum_exp),
-                                    {.out = RowsOf<const float*>(dense_grad),
+  const at::Tensor wide_grad = WideRows(grad);
+  const at::Tensor wide_query = WideRows(query);
+  const at::Tensor wide_out = WideRows(out);
+  const at::Tensor to_query = NewHeadGradient(query);
+  const at::Tensor to_key = NewHeadGradient(key);
+  const at::Tensor to_value = NewHeadGradient(value);
+  Check(mydev::host::AttendBackward(GetProcessor(), call.With(wide_query, wide_out, log_sum_exp),
+                                    {.out = RowsOf<const float*>(wide_grad),
                                      .query = RowsOf<float*>(to_query),
                                      .key = RowsOf<float*>(to_key),
                                      .value = RowsOf<float*>(to_value)}));
-  return std::tuple(std::move(to_query), std::move(to_key), std::move(to_value));
+  const at::ScalarType type = query.scalar_type();
+  return std::tuple(Converted(to_query, type), Converted(to_key, type), Converted(to_value, type));
 }
 
 int64_t ChooseAttention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,

@@ -1,0 +1,164 @@
+"""The host engine's kernels in bfloat16 and float16: float32's error, and then one rounding."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from differential import EPSILON, column_major, in_float64, run_our_kernel, spoiled
+
+pytestmark = [
+    pytest.mark.host_engine,
+    pytest.mark.skipif(
+        torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"),
+        reason="we have no kernels for this processor",
+    ),
+    pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str),
+]
+
+aten = torch.ops.aten
+LAYOUTS = pytest.mark.parametrize("layout", [torch.Tensor.contiguous, column_major], ids=["by_rows", "by_columns"])
+
+
+@pytest.fixture(autouse=True)
+def without_onednn(monkeypatch):
+    """So that our kernels run on processors with AMX too."""
+    torch.manual_seed(0)
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+
+
+@pytest.fixture
+def values(dtype):
+    """Spread widely, but so that no sum overflows float16."""
+    return lambda *sizes: (torch.randn(sizes) * 10 ** torch.empty(sizes).uniform_(-4, 1)).to(dtype)
+
+
+def assert_rounded_once(ours, exact, magnitude, roundings=16):
+    """`ours` is the rounding of something within so many float32 roundings of `exact`."""
+    assert ours.shape == exact.shape
+    finite = exact.isfinite()
+    torch.testing.assert_close(ours[~finite].double(), exact[~finite], rtol=0, atol=0, equal_nan=True)
+    slack = roundings * EPSILON * magnitude
+    within = ((exact - slack).to(ours.dtype) <= ours) & (ours <= (exact + slack).to(ours.dtype))
+    assert within[finite].all()
+
+
+def check_product(function, *arguments, exactly=None):
+    (ours,) = run_our_kernel(function, *arguments)
+    (exact,) = in_float64(exactly or function, *arguments)
+    (magnitude,) = in_float64(exactly or function, *arguments, change=lambda x: x.nan_to_num(0, 0, 0).abs())
+    assert_rounded_once(ours, exact, magnitude)
+    return ours
+
+
+def run_on_device(function, *arguments):
+    """For calls with temporaries, whose results move from block to block."""
+    arguments = [x.to("mydev") for x in arguments]
+    before = torch.ops.mydev._host_kernel_calls()
+    result = function(*arguments)
+    assert torch.ops.mydev._host_kernel_calls() > before, "ATen ran, not our kernel"
+    return result.cpu()
+
+
+@LAYOUTS
+@pytest.mark.parametrize("rows", [1, 2, 3, 4, 5, 8, 13, 19, 31, 150])
+def test_products(rows, layout, values, dtype):
+    for depth, columns in (5, 37), (47, 1), (259, 131), (801, 283):
+        a, b = values(rows, depth), layout(values(depth, columns))
+        assert check_product(torch.mm, a, b).dtype == dtype
+        check_product(torch.mm, column_major(spoiled(a)), layout(spoiled(b)))
+        out = torch.full((rows, columns), torch.nan, dtype=dtype)
+        check_product(lambda c, a, b, out: torch.addmm(c, a, b, out=out), values(columns), a, b, out)
+    check_product(torch.bmm, values(3, rows, 401), layout(values(3, 401, 75)))
+    check_product(lambda a, b: a[:, 3:300] @ b[2:299, 1:], values(rows, 301), layout(values(301, 50)))
+
+
+@LAYOUTS
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(32, 390, 1700), (1700, 20, 150), (2, 7000, 40)])
+def test_products_of_several_bands_or_pieces(rows, depth, columns, layout, values):
+    check_product(torch.addmm, values(columns), values(rows, depth), layout(values(depth, columns)))
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+@pytest.mark.parametrize(("plain", "adding", "batch"), [(torch.mm, torch.addmm, []), (torch.bmm, torch.baddbmm, [3])])
+def test_scaled_sums_and_float32_results(plain, adding, batch, rows, values, dtype):
+    c, a, b = values(*batch, rows, 21), values(*batch, rows, 70), values(*batch, 70, 21)
+    assert check_product(lambda a, b: plain(a, b, out_dtype=torch.float32), a, b, exactly=plain).dtype == torch.float32
+    factors = {"beta": 0.3, "alpha": 1.7}
+    exact = adding(c.double(), a.double(), b.double(), **factors)
+    magnitude = adding(c.double().abs(), a.double().abs(), b.double().abs(), **factors)
+    for result, function in [
+        (dtype, lambda c, a, b: adding(c, a, b, **factors)),
+        (dtype, lambda c, a, b: getattr(c, adding.__name__ + "_")(a, b, **factors)),
+        (torch.float32, lambda c, a, b: adding(c, a, b, torch.float32, **factors)),
+        (torch.float32, lambda c, a, b: adding(c.float(), a, b, torch.float32, **factors, out=c.float()[:0])),
+    ]:
+        ours = run_on_device(function, c, a, b)
+        assert ours.dtype == result
+        assert_rounded_once(ours, exact, magnitude)
+    assert run_on_device(lambda c, a, b: adding(c, a, b, beta=0), c * torch.nan, a, b).isfinite().all()
+
+
+def test_a_float32_result_of_an_empty_product_and_of_bad_arguments(dtype):
+    a = torch.ones(3, 4, dtype=dtype, device="mydev")
+    assert torch.equal(torch.mm(a[:, :0], a[:0], out_dtype=torch.float32).cpu(), torch.zeros(3, 4))
+    for b, result, message in [
+        (a, torch.float32, "shapes cannot be multiplied"),
+        (a.T.float(), torch.float32, "same dtype"),
+        (a.T, torch.float64, "out_dtype must be"),
+    ]:
+        with pytest.raises(RuntimeError, match=message):
+            torch.mm(a, b, out_dtype=result)
+
+
+def test_a_graph_replays_products(values):
+    a, b = values(3, 40).to("mydev"), values(40, 9).to("mydev")
+
+    def products():
+        return a @ b, torch.mm(a, b, out_dtype=torch.float32)
+
+    graph = torch.mydev.Graph()
+    with torch.mydev.graph(graph):
+        results = products()
+    a.copy_(values(3, 40))
+    graph.replay()
+    torch.testing.assert_close(results, products())
+
+
+def test_gradients_of_a_linear_layer(values):
+    x, weight, grad = values(37, 70), values(45, 70), values(37, 45)
+    for which, (left, right) in enumerate([(grad, weight), (grad.T, x)]):
+
+        def gradient(x, weight, grad, which=which):
+            leaves = x.requires_grad_(), weight.requires_grad_()
+            return torch.autograd.grad(F.linear(*leaves), leaves[which], grad)[0]
+
+        ours = run_on_device(gradient, x, weight, grad)
+        assert_rounded_once(ours, left.double() @ right.double(), left.double().abs() @ right.double().abs())
+
+
+@pytest.mark.parametrize("masking", ["none", "causal", "half", "float32"])
+@pytest.mark.parametrize(("queries", "keys", "size"), [(1, 600, 64), (3, 9, 21), (110, 530, 40)])
+def test_attention_and_its_gradients_are_those_of_float32_rounded(queries, keys, size, masking, dtype):
+    query, grad = torch.randn(2, 2, queries, 4, size).to(dtype).transpose(2, 3)
+    key, value = torch.randn(2, 2, 2, keys + 5, size).to(dtype)
+    mask = None
+    if masking in ("half", "float32"):
+        mask = torch.randn(2, 1, queries, keys).to(dtype if masking == "half" else torch.float32)
+        mask[mask < -0.5] = mask[1, 0, 0] = -torch.inf
+
+    def forward(query, key, value, mask):
+        cache = key[:, :, :keys], value[:, :, :keys]
+        return aten._scaled_dot_product_flash_attention_for_cpu(query, *cache, 0, masking == "causal", attn_mask=mask)
+
+    def backward(grad, query, key, value, mask, *saved):
+        return aten._scaled_dot_product_flash_attention_for_cpu_backward(
+            grad, query, key[:, :, :keys], value[:, :, :keys], *saved, 0, masking == "causal", attn_mask=mask
+        )
+
+    def check(function, *arguments):
+        ours = run_our_kernel(function, *arguments)
+        wide = run_our_kernel(function, *(x if x is None else x.float() for x in arguments))
+        assert ours[0].dtype == dtype
+        torch.testing.assert_close(ours, [w.to(o.dtype) for o, w in zip(ours, wide, strict=True)], rtol=0, atol=0)
+        return ours
+
+    check(backward, grad, query, key, value, mask, *check(forward, query, key, value, mask))
