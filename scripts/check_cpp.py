@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+SOURCE = [ROOT / "csrc", ROOT / "torch_ext"]
 CLANG_TIDY = Path(sys.executable).parent / "clang-tidy"
 Command = list[str | Path]
 
@@ -26,27 +27,26 @@ def sources_of(compiled: Path) -> list[Path]:
     return [ROOT / name for name in re.findall(r'#include "(.*?)"', compiled.read_text())]
 
 
-def with_own_headers(sources: list[Path]) -> set[Path]:
-    """A header is proved by the file of its name, which includes it first. The rest are compiled themselves."""
-    stems = {source.with_suffix("") for source in sources[0].parent.glob("*.c*") if source.suffix != ".cuh"}
-    return {*sources, *(header for header in sources[0].parent.glob("*.h") if header.with_suffix("") not in stems)}
-
-
 def commands(check: str, build: str, wanted: list[Path]) -> Iterator[Command]:
     def is_wanted(source: Path) -> bool:
         return any(source.is_relative_to(path) for path in wanted)
 
-    seen: set[Path] = set()
+    flags_of = {}
     for entry in json.loads(Path(build, "compile_commands.json").read_text()):
         sources = sources_of(Path(entry["file"]))
         # The build's other flags are GCC's.
         flags = shlex.split(" ".join(re.findall(r"(?<= )(?:-[DIm]|-isystem |-std=)\S+", entry["command"])))
+        flags_of |= dict.fromkeys(sources, flags)
         if check == "tidy" and any(map(is_wanted, sources)):
             yield [CLANG_TIDY, "--quiet", entry["file"], "--", "-w", *flags]
-        elif check == "standalone":
-            for source in sorted(filter(is_wanted, with_own_headers(sources) - seen)):
-                seen.add(source)
-                yield [entry["command"].split()[0], "-fsyntax-only", "-w", *flags, "-xc++", source]
+    if check != "standalone":
+        return
+    # A header is proved by the file of its name, which includes it first. Any other takes a neighbour's flags.
+    stems = {source.with_suffix("") for source in flags_of}
+    headers = [path for top in SOURCE for path in top.rglob("*.h") if path.with_suffix("") not in stems]
+    for path in sorted(filter(is_wanted, [*flags_of, *headers])):
+        nearest = max(flags_of, key=lambda source: len(os.path.commonpath([source, path])))
+        yield [os.environ.get("CXX", "c++"), "-fsyntax-only", "-w", *flags_of[nearest], "-xc++", path]
 
 
 def passes(command: Command) -> bool:
@@ -57,7 +57,7 @@ def passes(command: Command) -> bool:
 
 
 def main(check: str, build: str, *paths: str) -> None:
-    wanted = [Path(path).resolve() for path in paths] or [ROOT / "csrc", ROOT / "torch_ext"]
+    wanted = [Path(path).resolve() for path in paths] or SOURCE
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(passes, commands(check, build, wanted)))
     print(f"{check}: {sum(results)} of {len(results)} are clean")

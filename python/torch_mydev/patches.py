@@ -79,6 +79,8 @@ def patch(
 def extend(target: str, *, feature: str) -> Callable[[Callback], None]:
     """For adding to a library's own tables: calls the function with the module of "module:name" or "module", now or as
     soon as that is imported. If the name is gone or the function raises, a message says that `feature` is off.
+
+    It cannot be undone, so it comes after any patch of the same feature that it depends on.
     """
     return lambda change: _add(Patch(target, feature), (), change)
 

@@ -152,8 +152,8 @@ void FallBackAfter(const Unsupported& reason, const OpFacts& facts, torch::jit::
     if (arguments[i].is_out()) continue;
     ForEachTensor(facts.ArgumentsOn(stack)[i], [&](const at::Tensor& tensor) {
       TORCH_CHECK_NOT_IMPLEMENTED(!OpScope::HasBegunToWrite(tensor), reason.msg(),
-                                  ". The CPU cannot take over, since '", arguments[i].name(),
-                                  "' is already partly written. Run this op on CPU tensors.");
+                                  " (The CPU cannot take over, since '", arguments[i].name(),
+                                  "' is already partly written.)");
     });
   }
   RunOnCpu(facts, reason.msg(), stack);

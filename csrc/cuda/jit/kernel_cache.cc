@@ -77,13 +77,18 @@ absl::StatusOr<Program> ProgramFromFile(std::string_view file, std::string_view 
 }  // namespace
 
 absl::StatusOr<std::string> IncludeLines(std::initializer_list<std::string_view> files) {
+  static const auto* const paths = [] {
+    auto* by_name = new absl::flat_hash_map<std::string_view, std::string_view>;
+    for (const EmbeddedFile& file : EmbeddedKernelFiles()) {
+      by_name->emplace(file.path.substr(file.path.rfind('/') + 1), file.path);
+    }
+    return by_name;
+  }();
   std::string lines;
   for (const std::string_view name : files) {
-    const std::string ending = Cat("/", name);
-    const absl::Span<const EmbeddedFile> all = EmbeddedKernelFiles();
-    const auto* file = std::ranges::find_if(all, [&](const EmbeddedFile& f) { return f.path.ends_with(ending); });
-    MYDEV_REQUIRE(file != all.end(), kInternal, "There is no kernel file ", name, " under csrc/cuda");
-    lines += Cat("#include \"", file->path, "\"\n");
+    const auto found = paths->find(name);
+    MYDEV_REQUIRE(found != paths->end(), kInternal, "There is no kernel file ", name, " under csrc/cuda");
+    lines.append("#include \"").append(found->second).append("\"\n");
   }
   return lines;
 }

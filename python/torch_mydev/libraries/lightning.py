@@ -88,10 +88,6 @@ def _ddp_device_ids(original: Function, self: Any) -> list[int] | None:
 def _patch_connector(feature: str, module_name: str, name: str, registry: str, precision: str, plugin: str) -> None:
     """The Trainer's and Fabric's are alike but for these names."""
 
-    @extend(f"{module_name}:{registry}", feature=feature)
-    def _(module: ModuleType) -> None:
-        getattr(module, registry).register("mydev", _accelerator_class(module.Accelerator), description="torch_mydev")
-
     patch(f"{module_name}:{name}._choose_auto_accelerator", feature=feature)(_choose_auto)
     patch(f"{module_name}:{name}._choose_gpu_accelerator_backend", feature=feature)(_choose_gpu)
     patch(f"{module_name}:{name}._choose_strategy", feature=feature)(_choose_strategy)
@@ -101,6 +97,10 @@ def _patch_connector(feature: str, module_name: str, name: str, registry: str, p
         if _is_ours(self) and getattr(self, plugin) is None and getattr(self, precision) in ("16-mixed", "bf16-mixed"):
             return sys.modules[module_name].MixedPrecision(getattr(self, precision), "mydev")
         return original(self)
+
+    @extend(f"{module_name}:{registry}", feature=feature)
+    def _(module: ModuleType) -> None:
+        getattr(module, registry).register("mydev", _accelerator_class(module.Accelerator), description="torch_mydev")
 
 
 def _patch_trainer(package: str) -> None:

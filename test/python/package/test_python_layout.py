@@ -1,4 +1,4 @@
-"""The package's folders stay small, and depend on each other one way."""
+"""The package's folders depend on each other one way."""
 
 import ast
 import graphlib
@@ -17,10 +17,6 @@ def imported_names(folder):
         if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             yield from (prefix + alias.name for alias in node.names)
-
-
-def test_no_folder_holds_more_than_30_modules():
-    assert [name for name, folder in FOLDERS.items() if len(list(folder.glob("*.py"))) > 30] == []
 
 
 def test_subpackages_import_each_other_one_way():

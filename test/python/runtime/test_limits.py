@@ -86,6 +86,8 @@ def test_17_dimensions_that_cannot_be_merged_have_no_kernel(device):
         lambda x, deep, index: x.index_reduce_(2, index, deep, "prod", include_self=False),
         lambda x, deep, index: x.index_put_([index], deep, accumulate=True),
         lambda x, deep, index: torch.sort(x, dim=1, stable=True, out=(x, deep.long())),
+        lambda x, deep, index: torch.cummax(x, 0, out=(x, deep.long())),
+        lambda x, deep, index: x.index_put_([index.cpu()], deep),
     ],
 )
 def test_an_update_in_several_launches_declines_before_the_first(device, update):
@@ -94,6 +96,14 @@ def test_an_update_in_several_launches_declines_before_the_first(device, update)
     with pytest.raises(NotImplementedError, match="MYDEV_FALLBACK=error forbids"):
         update(x, deep, torch.tensor([1, 1], device=device))
     assert torch.equal(x.cpu(), values)
+
+
+def test_an_update_in_place_has_a_kernel_when_17_dimensions_merge():
+    def update(x, index):
+        x = x.clone().transpose(0, 16).index_add_(2, index, x).contiguous()
+        return torch.sort(x, dim=3, stable=True, out=(x, x.long()))
+
+    assert_matches_cpu(update, noise(*[2] * 17), torch.tensor([1, 0]))
 
 
 @pytest.mark.parametrize("size", [2**45, 2**62])

@@ -115,13 +115,16 @@ Selection SelectedByBrackets(at::Tensor self, const Indices& given) {
 
   // Going backwards, each indexed dimension is dropped once it is noted, so the base ends with only the first replaced.
   const auto first = std::ranges::find_if(indices, &at::Tensor::defined) - indices.begin();
+  // Uploads come before Out(), after which queued work counts as a write.
+  c10::SmallVector<std::optional<mydev::Tensor>, 4> on_device;
+  for (const at::Tensor& index : indices) on_device.push_back(In(std::optional(index)));
   mydev::Tensor rest = Out(self);
   Selection selection{rest, {}, Negative::kFromEnd};
   for (int dim = static_cast<int>(self.dim()) - 1; dim >= first; --dim) {
-    if (!indices[dim].defined()) continue;
+    if (!on_device[dim]) continue;
     TORCH_CHECK_INDEX(self.size(dim) > 0 || indices[dim].numel() == 0,
                       "index is out of bounds for dimension with size 0");
-    const Selection slices = mydev::cuda::SelectSlices(rest, dim, In(indices[dim]));
+    const Selection slices = mydev::cuda::SelectSlices(rest, dim, *on_device[dim]);
     selection.base = slices.base;
     selection.dims.insert(selection.dims.begin(), slices.dims[0]);
     rest = rest.Select(dim, 0);
@@ -145,6 +148,7 @@ at::Tensor& IndexPut(at::Tensor& self, const Indices& indices, const at::Tensor&
   for (const std::optional<at::Tensor> index : indices) {
     if (IsPresent(index)) at::assert_no_overlap(self, *index);
   }
+  const mydev::Tensor source = In(values);
   const Selection target = SelectedByBrackets(self, indices);
   const at::IntArrayRef sizes = bridge::ToIntArrayRef(target.base.sizes());
   TORCH_CHECK(at::is_expandable_to(values.sizes(), sizes), "shape mismatch: value tensor of shape ", values.sizes(),
@@ -153,7 +157,7 @@ at::Tensor& IndexPut(at::Tensor& self, const Indices& indices, const at::Tensor&
               "Index put requires the source and destination dtypes match, got ", self.scalar_type(),
               " for the destination and ", values.scalar_type(), " for the source.");
   if (accumulate || at::globalContext().deterministicAlgorithms()) RequireRankForEveryLaunch({self, values});
-  Scatter(target, In(values), accumulate ? Combine::kAdd : Combine::kAssign, accumulate ? Order::kFixed : Order::kAny);
+  Scatter(target, source, accumulate ? Combine::kAdd : Combine::kAssign, accumulate ? Order::kFixed : Order::kAny);
   return self;
 }
 

@@ -7,6 +7,7 @@
 #include <ATen/ops/cumsum_meta.h>
 
 #include "torch_ext/aten/tensor_impls.h"
+#include "torch_ext/cuda/pointwise/rank_limit.h"
 #include "torch_ext/cuda/reduce/reduce.h"
 #include "torch_ext/dispatch/structured.h"
 
@@ -25,6 +26,7 @@ auto CumulateKernel(ScanKind kind) {
 
 auto CumulateExtremeKernel(cuda::Extremum which) {
   return [which](const at::Tensor& self, at::Tensor& values, at::Tensor& indices, int64_t dim) {
+    if (self.is_alias_of(values) || self.is_alias_of(indices)) RequireRankForEveryLaunch({self, values, indices});
     Check(cuda::CumulateExtreme(which, In(self, kReals), WrapDim(self, dim), Out(values), Out(indices), OpStream()));
   };
 }

@@ -27,7 +27,7 @@ mydev::Tensor WithDimLast(const mydev::Tensor& tensor, int dim) {
 void Sort(const Prepared& prepared, const at::Tensor& self, int64_t given_dim, bool descending) {
   const int dim = WrapDim(self, given_dim);
   if (self.is_alias_of(prepared.output(0)) || self.is_alias_of(prepared.output(1))) {
-    RequireRankForEveryLaunch({self.transpose(dim, -1), prepared.output(1).transpose(dim, -1)});
+    RequireRankForEveryLaunch({self, prepared.output(0), prepared.output(1)});
   }
   Check(cuda::Sort(WithDimLast(In(self, kOrdered), dim), descending, WithDimLast(Out(prepared.output(0)), dim),
                    WithDimLast(Out(prepared.output(1)), dim), OpStream()));
