@@ -2,6 +2,7 @@
 
 import copy
 import io
+import re
 import struct
 
 import gguf
@@ -16,6 +17,7 @@ from torch_mydev.libraries.gguf.packed_weight import PackedWeight
 TOKENS = torch.arange(3, 1000, 100).view(2, 5)
 # The host engine rounds each product's input to 8 bits, which is wrong by about 0.6% of its size.
 ROUNDING = 0.04
+SHARED_GATES = {f"model.layers.{layer}.mlp.shared_expert_gate.weight" for layer in range(2)}  # Stored as floats.
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +51,7 @@ def packed(model):
 def matrices(model):
     kinds = (torch.nn.Linear, torch.nn.Embedding, transformers.Conv1D)
     names = {f"{name}.weight" for name, layer in model.named_modules() if isinstance(layer, kinds)}
-    return names & dict(model.named_parameters()).keys()
+    return {name for name, _ in model.named_parameters() if name in names or ".experts." in name}
 
 
 def assert_same_model(model, expanded):
@@ -70,6 +72,7 @@ def assert_same_model(model, expanded):
         ("bloom", ["Q8_0"], True),  # Interleaved heads.
         ("falcon", ["Q4_0"], True),  # Its own linear layer.
         ("mamba", ["Q8_0"], True),  # It reads its layers' weights itself.
+        ("qwen3moe", ["Q4_0"], True),  # Stacked experts.
         ("lfm2", ["Q4_K", "Q8_0"], True),  # transformers' other loader.
     ],
 )
@@ -86,14 +89,22 @@ def test_every_matrix_stays_packed_and_gives_the_expanded_models_logits(tmp_path
     [
         ("llama", ["Q8_0", "Q3_K", *["Q8_0"] * 20], {"model.layers.0.self_attn.q_proj.weight"}),
         ("qwen35", ["Q8_0"], {"model.layers.0.linear_attn.out_proj.weight"}),
-        ("qwen3moe", ["Q8_0"], set()),
+        ("qwen35moe", ["Q4_K"], {"model.layers.0.linear_attn.out_proj.weight", *SHARED_GATES}),
     ],
 )
-def test_other_types_reordered_columns_and_experts_are_expanded(tmp_path, architecture, formats, expanded):
+def test_other_types_and_reordered_columns_are_expanded(tmp_path, architecture, formats, expanded):
     folder = gguf_files.write(tmp_path, architecture, formats)
     model = load(folder)
     assert packed(model) == matrices(model) - expanded
     assert_same_model(model, load(folder, "cpu"))
+
+
+@pytest.mark.parametrize("implementation", ["grouped_mm", "batched_mm", "eager"])
+def test_experts_multiply_without_being_expanded(tmp_path, implementation, monkeypatch):
+    folder = gguf_files.write(tmp_path, "qwen3moe")
+    model = load(folder, experts_implementation=implementation)
+    monkeypatch.delattr("torch_mydev.libraries.gguf.packed_weight.expand")
+    assert error(logits(model), logits(load(folder, "cpu"))) < ROUNDING
 
 
 def test_loading_allocates_little_more_than_the_file(llama):
@@ -285,8 +296,17 @@ def test_a_damaged_file_gets_an_error_that_names_the_tensor(llama, tmp_path, cha
         load(damage(llama, tmp_path, change))
 
 
-@pytest.mark.parametrize("architecture", ["llama", "lfm2"])
-def test_a_matrix_that_does_not_suit_the_heads_is_named(tmp_path, architecture):
-    gguf_files.write(tmp_path, architecture, change=lambda shapes: shapes.update({"blk.1.attn_k.weight": (127, 256)}))
-    with pytest.raises(ValueError, match=r"'blk.1.attn_k.weight' has shape \(127, 256\)"):
+@pytest.mark.parametrize(
+    ("architecture", "name", "shape"),
+    [
+        ("llama", "blk.1.attn_k.weight", (127, 256)),
+        ("llama", "blk.1.attn_q.weight", (256,)),
+        ("llama", "blk.1.ffn_norm.weight", (255,)),
+        ("lfm2", "blk.1.attn_k.weight", (127, 256)),
+        ("qwen3moe", "blk.1.ffn_up_exps.weight", (4, 255, 256)),
+    ],
+)
+def test_a_tensor_that_does_not_suit_the_metadata_is_named(tmp_path, architecture, name, shape):
+    gguf_files.write(tmp_path, architecture, change=lambda shapes: shapes.update({name: shape}))
+    with pytest.raises(ValueError, match=re.escape(f"'{name}' has shape {shape}")):
         load(tmp_path)

@@ -27,10 +27,12 @@ METADATA = {
 }
 SSM = {"ssm.conv_kernel": 4, "ssm.state_size": 32, "ssm.time_step_rank": 8, "ssm.inner_size": WIDTH}
 EXPERTS = {"expert_count": 4, "expert_used_count": 4, "expert_feed_forward_length": WIDTH}
+HYBRID = SSM | {"ssm.group_count": 4, "full_attention_interval": 2, "rope.dimension_sections": [11, 11, 10, 0]}
 OWN_METADATA = {
     "lfm2": {"attention.head_count_kv": [0, 2], "shortconv.l_cache": 3},
     "mamba": SSM | {"ssm.inner_size": 2 * WIDTH, "ssm.time_step_rank": 32},
-    "qwen35": SSM | {"ssm.group_count": 4, "full_attention_interval": 2, "rope.dimension_sections": [11, 11, 10, 0]},
+    "qwen35": HYBRID,
+    "qwen35moe": HYBRID | EXPERTS | {"expert_shared_feed_forward_length": WIDTH},
     "qwen3moe": EXPERTS,
 }
 # Where a K-quant's float16 scales lie in its block, and values that give weights of about 0.05.
@@ -55,19 +57,18 @@ def write(folder, architecture="llama", formats=("Q8_0",), tied=True, change=lam
     config = transformers.AutoConfig.from_pretrained(folder, gguf_file=NAME)
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config)
-    processor = processors.TENSOR_PROCESSORS.get(architecture, processors.TensorProcessor)()
     weights = dict(model.named_parameters())
     shapes = {}
-    for stored, name in processors.get_gguf_hf_weights_map(model, processor, architecture).items():
-        if name in weights:
+    for stored, name in processors.get_gguf_hf_weights_map(model, processors.TensorProcessor(), architecture).items():
+        if name in weights and ".experts." not in name:
             shape = [size for size in weights[name].shape if size > 1]
-            if name.endswith("gate_up_proj") and "gate_up" not in stored:
-                shape[1] //= 2
-            elif "gate_up_exps" in stored:
-                continue
             is_transposed = isinstance(model.get_submodule(name.rpartition(".")[0]), Conv1D)
-            shapes[re.sub("_exps$", "_exps.weight", stored)] = shape[::-1] if is_transposed else shape
-    if architecture == "qwen35":
+            shapes[stored] = shape[::-1] if is_transposed else shape
+    for layer in range(2) if architecture.endswith("moe") else ():
+        stack = weights[f"model.layers.{layer}.mlp.experts.down_proj"]
+        for part, like in (("gate", stack.mT), ("up", stack.mT), ("down", stack)):
+            shapes[f"blk.{layer}.ffn_{part}_exps.weight"] = like.shape
+    if architecture.startswith("qwen35"):
         shapes["blk.0.ssm_dt.bias"] = [8]
     change(shapes)
     _write(folder, architecture, shapes, formats)

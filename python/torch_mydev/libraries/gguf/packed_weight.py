@@ -4,11 +4,13 @@ Models therefore keep their own layers. Products and lookups read the blocks whe
 gets an expanded copy, and one that writes is refused.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from torch._prims_common import make_contiguous_strides_for
 from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -27,16 +29,27 @@ class PackedWeight(torch.Tensor):
 
     blocks: torch.Tensor
     packing: Packing
-    row_dim: int | None  # Along which the matrix's rows follow each other, if the view is the matrix or its transpose.
+    # Along which the matrix's rows follow each other, if the view is made of whole ones: -2, or -1 if it is transposed.
+    row_dim: int | None
+    is_matrix: bool  # Whether the view is the matrix itself.
 
     @staticmethod
-    def __new__(cls: Any, blocks: torch.Tensor, packing: Packing, dtype: torch.dtype, *view: Any) -> "PackedWeight":
-        rows, length = len(blocks), packing.row_length
-        size, stride, offset = view or ((rows, length), (length, 1), 0)
+    def __new__(
+        cls: Any,
+        blocks: torch.Tensor,
+        packing: Packing,
+        dtype: torch.dtype,
+        size: Any,
+        stride: Any = None,
+        offset: int = 0,
+    ) -> "PackedWeight":
+        stride = stride or make_contiguous_strides_for(size)
         self = torch.Tensor._make_wrapper_subclass(cls, size, stride, offset, dtype=dtype, device=blocks.device)
         self.blocks, self.packing = blocks, packing
-        is_whole = [tuple(size)[::step] == (rows, length) and tuple(stride)[::step] == (length, 1) for step in (1, -1)]
-        self.row_dim = is_whole.index(True) if any(is_whole) and dtype in _KERNEL_DTYPES else None
+        self.row_dim = (
+            _row_dim(list(size), list(stride), offset, packing.row_length) if dtype in _KERNEL_DTYPES else None
+        )
+        self.is_matrix = self.row_dim == -2 and tuple(size) == (len(blocks), packing.row_length)
         return self
 
     def __repr__(self) -> str:  # type: ignore[override]
@@ -111,13 +124,30 @@ def _view_of(tensor: torch.Tensor) -> tuple[Any, ...]:
     return tensor.shape, tensor.stride(), tensor.storage_offset()
 
 
+def _row_dim(size: list[int], stride: list[int], offset: int, row_length: int) -> int | None:
+    for dim in (-2, -1) if len(size) > 1 and offset % row_length == 0 else ():
+        if size[-1] == row_length and tuple(stride) == make_contiguous_strides_for(size):
+            return dim
+        size[-2:], stride[-2:] = size[:-3:-1], stride[:-3:-1]
+    return None
+
+
 def _has_rows_along(weight: torch.Tensor, dim: int) -> bool:
     return isinstance(weight, PackedWeight) and weight.row_dim == dim
 
 
+def _rows(weight: PackedWeight) -> torch.Tensor:
+    """The blocks of a view that has a `row_dim`, as [..., rows, bytes]."""
+    first, count = (number // weight.packing.row_length for number in (weight.storage_offset(), weight.numel()))
+    rows = weight.shape[-1 if weight.row_dim == -1 else -2]
+    return weight.blocks[first : first + count].view(*weight.shape[:-2], rows, weight.blocks.shape[1])
+
+
 def _is_linear_layer(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> bool:
+    if not isinstance(weight, PackedWeight) or isinstance(input, PackedWeight):
+        return False
     with torch._C.DisableTorchFunctionSubclass():
-        return _has_rows_along(weight, 0) and not weight.requires_grad and not isinstance(input, PackedWeight)
+        return weight.is_matrix and not weight.requires_grad
 
 
 def _refusal(what: str, weight: PackedWeight) -> RuntimeError:
@@ -135,7 +165,7 @@ def _set_data(weight: PackedWeight, value: torch.Tensor) -> None:
     if not isinstance(value, PackedWeight):
         raise _refusal("Assigning to .data", weight)
     _SET_DATA(weight, value)
-    weight.blocks, weight.packing, weight.row_dim = value.blocks, value.packing, value.row_dim
+    vars(weight).update({name: getattr(value, name) for name in PackedWeight.__annotations__})
 
 
 def _view(func: Any, weight: PackedWeight, *args: Any, **kwargs: Any) -> Any:
@@ -164,26 +194,59 @@ def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False
         return None
     if (target.row_dim, target.shape, target.packing.format) != (source.row_dim, source.shape, source.packing.format):
         return None
-    target.blocks.copy_(source.blocks, non_blocking)
+    _rows(target).copy_(_rows(source), non_blocking)
     return target
 
 
 def _embedding(weight: PackedWeight, indices: torch.Tensor, *for_gradients: Any) -> torch.Tensor | None:
-    if not _has_rows_along(weight, 0):
+    if not _has_rows_along(weight, -2):
         return None
-    return torch.ops.mydev.dequantize_blocks(F.embedding(indices, weight.blocks), weight.packing.format, weight.dtype)
+    return torch.ops.mydev.dequantize_blocks(F.embedding(indices, _rows(weight)), weight.packing.format, weight.dtype)
 
 
 def _mm(input: torch.Tensor, weight: PackedWeight) -> torch.Tensor | None:
-    if not _has_rows_along(weight, 1):
+    if not _has_rows_along(weight, -1):
         return None
-    return torch.ops.mydev.block_linear(input, weight.blocks, weight.packing.format)
+    return torch.ops.mydev.block_linear(input, _rows(weight), weight.packing.format)
 
 
 def _addmm(bias: torch.Tensor, input: torch.Tensor, weight: PackedWeight, **scales: Any) -> torch.Tensor | None:
-    if not _has_rows_along(weight, 1) or scales or bias.shape != weight.shape[1:]:
+    if not _has_rows_along(weight, -1) or scales or bias.shape != weight.shape[1:]:
         return None
-    return torch.ops.mydev.block_linear(input, weight.blocks, weight.packing.format, bias)
+    return torch.ops.mydev.block_linear(input, _rows(weight), weight.packing.format, bias)
+
+
+# A mixture of experts takes a prompt through _grouped_mm. For a decoding step it picks experts, and calls bmm.
+
+
+def _grouped_mm(
+    input: torch.Tensor, experts: PackedWeight, offs: torch.Tensor | None = None, *others: Any
+) -> torch.Tensor | None:
+    # While it is traced, `offs` is a subclass with no values.
+    if not _has_rows_along(experts, -1) or (input.dim(), experts.dim()) != (2, 3) or type(offs) is not torch.Tensor:
+        return None
+    if others or offs.shape != experts.shape[:1]:
+        return None
+    result = input.new_zeros(len(input), experts.shape[2])
+    for blocks, (start, end) in zip(_rows(experts), itertools.pairwise([0, *offs.tolist()]), strict=True):
+        if start < end:
+            result[start:end] = torch.ops.mydev.block_linear(input[start:end], blocks, experts.packing.format)
+    return result
+
+
+def _index(experts: PackedWeight, indices: list[torch.Tensor | None]) -> torch.Tensor | None:
+    if not _has_rows_along(experts, -2) or experts.dim() != 3 or len(indices) != 1:
+        return None
+    blocks = aten.index(_rows(experts), indices).contiguous()
+    size = (*blocks.shape[:-1], experts.packing.row_length)
+    return PackedWeight(blocks.flatten(0, -2), experts.packing, experts.dtype, size)
+
+
+def _bmm(experts: PackedWeight, columns: torch.Tensor) -> torch.Tensor | None:
+    if not _has_rows_along(experts, -2) or not len(experts) == len(columns) > 0:
+        return None
+    pairs = zip(columns.mT, _rows(experts), strict=True)
+    return torch.stack([torch.ops.mydev.block_linear(*pair, experts.packing.format).T for pair in pairs])
 
 
 _PACKED_OPS: dict[Any, Callable[..., torch.Tensor | None]] = {
@@ -193,4 +256,7 @@ _PACKED_OPS: dict[Any, Callable[..., torch.Tensor | None]] = {
     aten.embedding.default: _embedding,
     aten.mm.default: _mm,
     aten.addmm.default: _addmm,
+    aten._grouped_mm.default: _grouped_mm,
+    aten.index.Tensor: _index,
+    aten.bmm.default: _bmm,
 }

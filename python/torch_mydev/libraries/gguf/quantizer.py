@@ -32,15 +32,17 @@ Process = Callable[[StoredTensor, np.ndarray, dict[str, Any]], None]
 class _Blocks:
     """A weight that stays packed. transformers reads it with `[...]`, when its turn comes."""
 
-    stored: StoredTensor
+    parts: list[StoredTensor]  # Experts' gate and up projections make one weight.
     device: torch.device
     row_order: torch.Tensor | None = None
     is_transposed: bool = False
 
     def __getitem__(self, index: Any) -> torch.Tensor:
-        if self.row_order is None:
-            return self.stored.read(self.device)
-        return self.stored.read()[self.row_order].to(self.device)
+        if self.row_order is not None:
+            return self.parts[0].read()[self.row_order].to(self.device)
+        if len(self.parts) > 1:
+            return torch.cat([part.read(self.device) for part in self.parts], dim=1)
+        return self.parts[0].read(self.device)
 
     def is_floating_point(self) -> bool:
         return False
@@ -76,8 +78,14 @@ class PackingQuantizer(GgufHfQuantizer):
 
     def param_element_size(self, model: Any, param_name: str, param: torch.Tensor) -> float:
         if blocks := self.packed.get(param_name):
-            return (blocks.stored.end - blocks.stored.start) / param.numel()
+            return sum(part.end - part.start for part in blocks.parts) / param.numel()
         return param.element_size()
+
+    def _group(self, name_in_model: Callable[[str], str]) -> dict[str, list[StoredTensor]]:
+        sources: dict[str, list[StoredTensor]] = {}
+        for name in sorted(self.stored):  # Which puts "gate" before "up".
+            sources.setdefault(name_in_model(name), []).append(self.stored[name])
+        return sources
 
     def _process_model_before_weight_loading(self, model: Any, **kwargs: Any) -> None:
         if not self.supported:
@@ -87,25 +95,26 @@ class PackingQuantizer(GgufHfQuantizer):
         mapping = deepcopy(self.mapping)  # Matching a name changes it.
         renamings = [rule for rule in mapping if isinstance(rule, WeightRenaming)]
         converters = [rule for rule in mapping if isinstance(rule, WeightConverter)]
-        sources = {rename_source_key(name, renamings, converters)[0]: stored for name, stored in self.stored.items()}
-        matrices = _matrices(model)
-        for name in matrices.keys() & sources.keys():
-            _check_shape(sources[name], sources[name].shape, name, matrices[name])
-            if name in packable and name not in input_permutations and _has_kernels(sources[name]):
-                self.packed[name] = _Blocks(sources[name], self.device)
+        sources = self._group(lambda name: rename_source_key(name, renamings, converters)[0])
+        for name, weight in _packable_weights(model).items():
+            if parts := sources.get(name):
+                _check_parts(parts, name, weight)
+                if name in packable and name not in input_permutations and _have_kernels(parts):
+                    self.packed[name] = _Blocks(parts, self.device)
         _check_complete(model, set(sources), self.header.path)
         self.packed_modules = dict.fromkeys(self.packed)
 
     def get_state_dict(self, checkpoint_file: str, model: Any) -> dict[str, Any]:
         if self.supported:
-            packed = {blocks.stored.name: blocks for blocks in self.packed.values()}
+            parts = [part for blocks in self.packed.values() for part in blocks.parts]
+            packed = {part.name: _Blocks([part], self.device) for part in parts}
             return super().get_state_dict(checkpoint_file, model) | packed
 
         config = processors.load_gguf_checkpoint(checkpoint_file)["config"]
         architecture = read_gguf_metadata(checkpoint_file)[0]["general.architecture"]
         processor = processors.TENSOR_PROCESSORS.get(architecture, processors.TensorProcessor)(config=config)
         names = processors.get_gguf_hf_weights_map(model, processor)
-        expected, matrices = model.state_dict(), _matrices(model)
+        expected, packable = model.state_dict(), _packable_weights(model)
 
         def process(stored: StoredTensor, values: np.ndarray, made: dict[str, Any]) -> None:
             try:
@@ -115,32 +124,40 @@ class PackingQuantizer(GgufHfQuantizer):
             except (ValueError, RuntimeError) as error:
                 raise stored.error(f"has shape {stored.shape}, which does not suit the file's metadata") from error
             if name in names:
-                _check_shape(stored, values.shape, names[name], expected.get(names[name]))
                 made[names[name]] = values
 
         state: dict[str, Any] = {}
-        for stored in self.stored.values():
-            name = names.get(stored.name)
-            if name in matrices and _has_kernels(stored) and (blocks := self._follow_rows(stored, name, process)):
-                state[name] = self.packed[name] = blocks
-                continue
-            process(stored, gguf.dequantize(stored.read().numpy(), stored.type).reshape(stored.shape), state)
+        for name, parts in self._group(
+            lambda name: names.get(name) or names.get(name.removesuffix(".weight"), name)
+        ).items():
+            if name in packable and _have_kernels(parts) and len(parts[0].shape) == packable[name].dim():
+                follow = self._follow_experts if packable[name].dim() == 3 else self._follow_rows
+                if blocks := follow(parts, name, packable[name], process):
+                    state[name] = self.packed[name] = blocks
+                    continue
+            for stored in parts:
+                process(stored, gguf.dequantize(stored.read().numpy(), stored.type).reshape(stored.shape), state)
             if isinstance(values := state.get(name), np.ndarray):
+                _check_shape(parts[0], values.shape, name, expected.get(name))
                 state[name] = torch.tensor(values, dtype=self.dtype, device="cpu")
         _check_complete(model, set(state), checkpoint_file, {name: source for source, name in names.items()})
         return state
 
-    def _follow_rows(self, stored: StoredTensor, name: str, process: Process) -> _Blocks | None:
+    def _follow_rows(
+        self, parts: list[StoredTensor], name: str, weight: torch.Tensor, process: Process
+    ) -> _Blocks | None:
         """Finds out what the processor does to a matrix, by giving it each element's position for a value."""
+        stored = parts[0]
 
         def result_of(values: np.ndarray) -> Any:
             made: dict[str, Any] = {}
             process(stored, values, made)
-            return made.get(name)
+            _check_shape(stored, made[name].shape, name, weight)
+            return made[name]
 
         blank = np.broadcast_to(np.int8(0), stored.shape)
         if result_of(blank) is blank:
-            return _Blocks(stored, self.device)
+            return _Blocks(parts, self.device)
         rows, length = stored.shape
         positions = np.arange(rows * length, dtype=np.min_scalar_type(rows * length)).reshape(rows, length)
         moved = np.asarray(result_of(positions))
@@ -148,14 +165,29 @@ class PackingQuantizer(GgufHfQuantizer):
             if matrix.shape == positions.shape and matrix.dtype == positions.dtype:
                 order = matrix[:, 0].astype(np.int64) // length % rows
                 if all(map(np.array_equal, matrix, (positions[row] for row in order))):
-                    return _Blocks(stored, self.device, torch.from_numpy(order), bool(is_transposed))
+                    return _Blocks(parts, self.device, torch.from_numpy(order), bool(is_transposed))
         return None
+
+    def _follow_experts(
+        self, parts: list[StoredTensor], name: str, weight: torch.Tensor, process: Process
+    ) -> _Blocks | None:
+        """Finds out whether the processor only joins the parts, by giving it small ones."""
+        samples = np.arange(len(parts) * 24).reshape(-1, 2, 3, 4)
+        made: dict[str, Any] = {}
+        for part, sample in zip(parts, samples, strict=True):
+            process(part, sample, made)
+        if name not in made or not np.array_equal(made[name], np.concatenate(samples, axis=1)):
+            return None
+        _check_parts(parts, name, weight)
+        return _Blocks(parts, self.device)
 
     def _process_model_after_weight_loading(self, model: Any, **kwargs: Any) -> Any:
         weights: dict[torch.Tensor, torch.Tensor] = {}
         for name, blocks in self.packed.items():
-            loaded, stored = model.get_parameter(name), blocks.stored
-            weight = PackedWeight(loaded.data, Packing(stored.name, stored.type.name, stored.shape[1]), self.dtype)
+            loaded, stored = model.get_parameter(name), blocks.parts[0]
+            packing = Packing(stored.name, stored.type.name, stored.shape[-1])
+            size = (*loaded.shape[:-1], packing.row_length)
+            weight = PackedWeight(loaded.data.flatten(0, -2), packing, self.dtype, size)
             weights[loaded] = weight.t() if blocks.is_transposed else weight
         _replace_parameters(model, weights, requires_grad=False)
         if self.supported:
@@ -169,22 +201,35 @@ class PackingQuantizer(GgufHfQuantizer):
         return model
 
 
-def _has_kernels(stored: StoredTensor) -> bool:
-    return len(stored.shape) == 2 and stored.type.name in torch.ops.mydev._block_formats()
+def _have_kernels(parts: list[StoredTensor]) -> bool:
+    return len({part.type for part in parts}) == 1 and parts[0].type.name in torch.ops.mydev._block_formats()
 
 
-def _matrices(model: torch.nn.Module, kinds: Any = torch.nn.Linear | Conv1D | torch.nn.Embedding) -> dict[str, Any]:
-    return {f"{name}.weight": layer.weight for name, layer in model.named_modules() if isinstance(layer, kinds)}
+def _packable_weights(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    kinds = torch.nn.Linear | Conv1D | torch.nn.Embedding
+    matrices = {f"{name}.weight": layer.weight for name, layer in model.named_modules() if isinstance(layer, kinds)}
+    return matrices | {name: each for name, each in model.named_parameters() if ".experts." in name and each.dim() == 3}
+
+
+def _check_parts(parts: list[StoredTensor], name: str, weight: torch.Tensor) -> None:
+    for part in parts:
+        joined = [size * len(parts) if dim == 1 else size for dim, size in enumerate(part.shape)]
+        if joined != [size for size in weight.shape if size > 1] and joined != list(weight.shape):
+            raise _mismatch(part, name, weight)
+
+
+def _mismatch(stored: StoredTensor, name: str, weight: torch.Tensor) -> ValueError:
+    return stored.error(f"has shape {stored.shape}, but by the file's metadata {name} has {tuple(weight.shape)}")
 
 
 def _check_shape(stored: StoredTensor, shape: tuple[int, ...], name: str, expected: torch.Tensor | None) -> None:
     if expected is not None and shape != expected.shape:
-        raise stored.error(f"has shape {shape}, but by the file's metadata {name} has {tuple(expected.shape)}")
+        raise _mismatch(stored, name, expected)
 
 
 def _check_complete(model: Any, found: set[str], path: str, sources: dict[str, str] | None = None) -> None:
     """transformers would make up random weights. Only a task's own head, outside the numbered layers, may be new."""
-    for name in _matrices(model, torch.nn.Linear | Conv1D):
+    for name in _packable_weights(model):
         if re.search(r"\.\d+\.", name) and not found & {name, f"{model.base_model_prefix}.{name}"}:
             raise tensor_error(path, (sources or {}).get(name, name), "is missing")
 
