@@ -11,7 +11,7 @@ from used_kernels import recorded_kernels
 
 KERNEL_FOLDER = Path(__file__).parents[2] / "csrc/cuda"
 DECLARATION = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\((?:[^()]|\([^()]*\))*\)\s*)?(\w+)\s*\(")
-MUST_NOT_SPILL = {"gemm", "gemv"}
+MUST_NOT_SPILL = {"gemm", "gemv", "grouped_gemm", "packed_gemv"}
 # BFloat16 takes the same registers as Half, so one variant of it is enough.
 ONLY_ONCE = "BFloat16"
 

@@ -11,10 +11,6 @@
 namespace mydev::cuda {
 namespace {
 
-// Up to here, reading the wide operand once for each few rows beats filling a tile with zeros.
-constexpr int64_t kMaxGemvRows = 16;
-constexpr int64_t kMaxGemvRowsBesideTensorCores = 8;
-
 bool IsZero(const Scalar& value) {
   return std::visit([](auto number) { return number == decltype(number){}; }, value);
 }
@@ -24,11 +20,6 @@ Tensor AsBatch(const Tensor& matrices) { return matrices.rank() == 2 ? matrices.
 bool Overlap(const Tensor& a, const Tensor& b) {
   const auto end = [](const Tensor& t) { return static_cast<char*>(t.data()) + t.Extent() * t.element_size(); };
   return a.buffer() == b.buffer() && b.numel() > 0 && a.data() < end(b) && b.data() < end(a);
-}
-
-absl::StatusOr<Tensor> ForTensorCores(const Tensor& matrix, Stream stream) {
-  // ldmatrix cannot transpose single bytes.
-  return WithAlignedVectors(matrix, matrix.element_size() == 1 || LiesAlongDepth(matrix) ? 2 : 1, stream);
 }
 
 // The transposed problem has the same answer. A GEMV wants its thin side first, a GEMM its columns contiguous.
@@ -47,8 +38,7 @@ GemmShape ShapeOf(const Tensor& a, const Tensor& b, bool allow_tf32) {
 
 std::optional<GemmTiling> PlanGemv(const GemmProblem& problem, const DeviceProperties& card) {
   const auto& [a, b, output, allow_tf32] = problem;
-  const bool thin = std::min(a.size(1), b.size(1)) <=
-                    (HasTensorCores(a.dtype(), allow_tf32, card) ? kMaxGemvRowsBesideTensorCores : kMaxGemvRows);
+  const bool thin = std::min(a.size(1), b.size(1)) <= MaxGemvRows(a.dtype(), allow_tf32, card);
   if (!thin && a.size(2) > 0) return std::nullopt;
   const bool transposed = thin ? b.size(1) < a.size(1) : IsColumnMajor(output);
   const Tensor& wide = transposed ? a : b;
@@ -77,12 +67,8 @@ absl::Status RunTiled(const GemmProblem& given, const GemmTiling& tiling, Stream
     MYDEV_ASSIGN_OR_RETURN(a, ForTensorCores(a, stream));
     MYDEV_ASSIGN_OR_RETURN(b, ForTensorCores(b, stream));
   }
-  const auto describe = [&](const Tensor& matrix) {
-    if (!tensor_cores) return DescribeMatrix(matrix, LiesAlongDepth(matrix));
-    return DescribeMatrix(matrix, HasAlignedVectors(matrix, 2, VectorWidth(matrix.dtype())));
-  };
-  const device::MatrixOperand left = describe(a);
-  const device::MatrixOperand right = describe(b);
+  const device::MatrixOperand left = DescribeForTiles(a, tensor_cores);
+  const device::MatrixOperand right = DescribeForTiles(b, tensor_cores);
   return LaunchGemm({a.dtype(), a.size(2), MatrixSource(left, tensor_cores), MatrixSource(right, tensor_cores)}, tiling,
                     output, stream);
 }

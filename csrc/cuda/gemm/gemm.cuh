@@ -28,7 +28,7 @@ MYDEV_INLINE void write_tile(const Loop& loop, const GemmParams& params, const B
 #pragma unroll 1
     for (int staged = threadIdx.x / kLanes; staged < Loop::kTile / 2; staged += kGemmThreads / kLanes) {
       const int row = work.first_row + staged / 16 * 32 + 16 * half + staged % 16;
-      if (row >= params.rows) break;
+      if (row >= work.row_end) break;
       const Run<Sum> sums{staging + staged * kPitch + column, kOutputRun};
       writer.write(row, fetch_run<kOutputRun>(sums, kLanes, aligned));
     }
@@ -37,14 +37,19 @@ MYDEV_INLINE void write_tile(const Loop& loop, const GemmParams& params, const B
 }
 
 template <class Loop, class SourceA, class SourceB>
+MYDEV_INLINE void multiply_tile(const GemmParams& params, const typename SourceA::Params& a,
+                                const typename SourceB::Params& b, const BlockWork& work) {
+  extern __shared__ __align__(128) uint8_t gemm_shared[];
+  Loop loop;
+  loop.template run<SourceA, SourceB>(a, b, work, gemm_shared);
+  write_tile(loop, params, work, reinterpret_cast<typename Loop::Sum*>(gemm_shared));
+}
+
+template <class Loop, class SourceA, class SourceB>
 __global__ void __launch_bounds__(kGemmThreads, Loop::kMinBlocks)
     gemm(const __grid_constant__ GemmParams params, const __grid_constant__ typename SourceA::Params a,
          const __grid_constant__ typename SourceB::Params b) {
-  extern __shared__ __align__(128) uint8_t gemm_shared[];
-  const BlockWork work(params, Loop::kTile, Loop::kTile);
-  Loop loop;
-  loop.template run<SourceA, SourceB>(a, b, work, params.rows, gemm_shared);
-  write_tile(loop, params, work, reinterpret_cast<typename Loop::Sum*>(gemm_shared));
+  multiply_tile<Loop, SourceA, SourceB>(params, a, b, BlockWork(params, Loop::kTile, Loop::kTile));
 }
 
 }  // namespace mydev::device

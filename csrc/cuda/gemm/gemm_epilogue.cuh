@@ -22,6 +22,8 @@ class OutputWriter {
 
   MYDEV_INLINE OutputWriter(const GemmParams& params, int batch, int column, int step)
       : epilogue_(params.epilogue),
+        column_(column),
+        step_(step),
         count_(run_length(0, (params.columns - column + step - 1) / step, kWidth)),
         addend_start_(batch * epilogue_.addend_batch_stride + column * epilogue_.addend_column_stride),
         addend_step_(step * epilogue_.addend_column_stride) {
@@ -36,6 +38,7 @@ class OutputWriter {
     const bool wide = !is_same<T, Sum> && epilogue_.wide;
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) values[i] = values[i] * *reinterpret_cast<const Sum*>(epilogue_.alpha);
+    if constexpr (is_same<Sum, float>) scale(row, values);
     if (epilogue_.addend != nullptr) {
       // A bias is the same in every row.
       if (!has_addend_ || epilogue_.addend_row_stride != 0) wide ? read_addend<Sum>(row) : read_addend<T>(row);
@@ -48,6 +51,21 @@ class OutputWriter {
   }
 
  private:
+  MYDEV_INLINE static Sum scale_at(const OutputScales& scales, int position) {
+    const int64_t offset = int64_t{position} * scales.stride;
+    return scales.wide ? static_cast<const Sum*>(scales.data)[offset]
+                       : cast<Sum>(static_cast<const T*>(scales.data)[offset]);
+  }
+
+  MYDEV_INLINE void scale(int row, Vector<Sum, kWidth>& values) const {
+    if (epilogue_.column_scales.data == nullptr) return;
+    const Sum of_row = epilogue_.row_scales.data != nullptr ? scale_at(epilogue_.row_scales, row) : Sum{1};
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      if (i < count_) values[i] *= of_row * scale_at(epilogue_.column_scales, column_ + i * step_);
+    }
+  }
+
   template <class Out>
   MYDEV_INLINE void read_addend(int row) {
     const Out* first = static_cast<const Out*>(epilogue_.addend) + addend_start_ + row * epilogue_.addend_row_stride;
@@ -80,6 +98,8 @@ class OutputWriter {
   }
 
   const Epilogue& epilogue_;
+  int column_;
+  int step_;
   int count_;
   int64_t addend_start_;
   int64_t addend_step_;

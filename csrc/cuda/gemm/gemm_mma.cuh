@@ -19,7 +19,7 @@ class MmaLoop {
 
   template <class SourceA, class SourceB>
   MYDEV_INLINE void run(const typename SourceA::Params& operand_a, const typename SourceB::Params& operand_b,
-                        const BlockWork& work, int /*rows*/, void* shared) {
+                        const BlockWork& work, void* shared) {
     Stream<SourceA, kLeft> a{{operand_a, work, work.first_row}, static_cast<T*>(shared)};
     Stream<SourceB, kRight> b{{operand_b, work, work.first_column}, a.ring + kStages * kTileElements};
     // Past the end of the depth this copies zeros, so the loop needs no special last turns.
@@ -89,7 +89,12 @@ class MmaLoop {
       for (int i = 0; i < Share::kVectors; ++i) {
         const int line = reader.share.line(i);
         const int depth = reader.share.depth(i);
-        copy_async(kRowsAreLines ? tile.at(line, depth) : tile.at(depth, line), reader.locate(i));
+        T* const target = kRowsAreLines ? tile.at(line, depth) : tile.at(depth, line);
+        if constexpr (requires { reader.locate(i); }) {
+          copy_async(target, reader.locate(i));
+        } else {
+          store_vector(target, reader.compute(i));
+        }
       }
       reader.advance();
     }

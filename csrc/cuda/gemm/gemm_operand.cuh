@@ -1,4 +1,5 @@
-// How the GEMM kernels read an operand. Convolutions have a source of their own, with the same members.
+// How the GEMM kernels read an operand. Convolutions and packed weights have sources of their own, with the same
+// members. One that computes its elements has compute(i) in place of locate(i).
 #pragma once
 
 #include "csrc/cuda/gemm/gemm_params.h"
@@ -54,6 +55,7 @@ enum Direction { kAlongDepth, kAcrossLines, kEitherWay };
 struct BlockWork {
   int first_row;
   int first_column;
+  int row_end;
   int depth_begin;
   int depth_end;
   int batch;
@@ -69,6 +71,7 @@ struct BlockWork {
     const uint32_t in_band = tile - band_start * params.column_tiles;
     first_row = (band_start + in_band % band_rows) * tile_rows;
     first_column = in_band / band_rows * tile_columns;
+    row_end = params.rows;
     output_batch = blockIdx.x / tiles;
     batch = output_batch % params.batches;
     depth_begin = output_batch / params.batches * params.depth_per_split;

@@ -2,6 +2,7 @@
 // An operand's rows or columns are its "lines". Strides count elements.
 #pragma once
 
+#include "csrc/cuda/kernels/error_params.h"
 #include "csrc/cuda/kernels/layout_params.h"
 
 namespace mydev::device {
@@ -38,7 +39,14 @@ struct OutputAxis {
 
 enum class Activation : uint8_t { kNone, kRelu, kGelu };
 
-// out = activation(alpha * sum + beta * addend).
+// A factor for each row or column of the output. Only sums of float32 have them.
+struct OutputScales {
+  const void* data;  // Null if absent.
+  int32_t stride;
+  bool wide;  // They have the type of the sums, not of the operands.
+};
+
+// out = activation(alpha * row scale * column scale * sum + beta * addend).
 struct Epilogue {
   alignas(16) uint8_t alpha[16];  // Both in the type of the sums.
   alignas(16) uint8_t beta[16];
@@ -50,6 +58,8 @@ struct Epilogue {
   int64_t addend_batch_stride;
   int64_t addend_row_stride;
   int64_t addend_column_stride;
+  OutputScales row_scales;  // Only beside column scales.
+  OutputScales column_scales;
   Activation activation;
   bool wide;            // The output has the type of the sums, not of the operands.
   bool aligned;         // Each run of the output is one whole, aligned vector.
@@ -67,6 +77,14 @@ struct GemmParams {
   int32_t column_tiles;
   int32_t batches;
   Epilogue epilogue;
+};
+
+// Divides the rows or the depth among products. Each takes its own batch of the operands and output that have batches.
+struct GemmGroups {
+  const int32_t* ends;
+  int32_t count;
+  bool divide_depth;
+  ErrorSink bad_end;
 };
 
 }  // namespace mydev::device

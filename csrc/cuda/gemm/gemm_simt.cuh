@@ -17,12 +17,12 @@ class SimtLoop {
 
   template <class SourceA, class SourceB>
   MYDEV_INLINE void run(const typename SourceA::Params& operand_a, const typename SourceB::Params& operand_b,
-                        const BlockWork& work, int rows, void* shared) {
+                        const BlockWork& work, void* shared) {
     Stream<SourceA> a{{operand_a, work, work.first_row}};
     Stream<SourceB> b{{operand_b, work, work.first_column}};
     Sum* current = static_cast<Sum*>(shared);
     Sum* next = current + 2 * kTileElements;
-    const bool has_rows = work.first_row + warp_row() < rows;
+    const bool has_rows = work.first_row + warp_row() < work.row_end;
     // The first turn only loads.
     for (int depth = work.depth_begin - kDepth; depth < work.depth_end; depth += kDepth) {
       a.fetch();

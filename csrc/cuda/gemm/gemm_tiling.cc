@@ -72,6 +72,11 @@ bool HasAlignedRuns(const GemmOutput& output, const device::Epilogue& epilogue) 
          std::ranges::all_of(epilogue.rows.strides, whole) && (output.batches() == 1 || whole(epilogue.batch_stride));
 }
 
+device::OutputScales DescribeScales(const std::optional<Tensor>& scales) {
+  if (!scales) return {};
+  return {scales->data(), scales->stride(0) != 0 ? 1 : 0, scales->dtype() == DType::kFloat32};
+}
+
 device::GemmParams DescribeOutput(const GemmOutput& output, DType dtype) {
   const Tensor& out = output.tensor;
   const size_t first_column = 1 + output.row_dims;
@@ -80,6 +85,8 @@ device::GemmParams DescribeOutput(const GemmOutput& output, DType dtype) {
       .batch_stride = out.stride(0),
       .rows = DescribeAxis(out.sizes().subspan(1, output.row_dims), out.strides().subspan(1, output.row_dims)),
       .columns = DescribeAxis(out.sizes().subspan(first_column), out.strides().subspan(first_column)),
+      .row_scales = DescribeScales(output.row_scales),
+      .column_scales = DescribeScales(output.column_scales),
       .activation = output.activation,
       .wide = out.dtype() != dtype};
   std::memcpy(epilogue.alpha, Encode(output.alpha, SumType(dtype)).bytes.data(), sizeof(epilogue.alpha));
@@ -96,27 +103,6 @@ device::GemmParams DescribeOutput(const GemmOutput& output, DType dtype) {
           .columns = static_cast<int32_t>(output.columns()),
           .batches = static_cast<int32_t>(output.batches()),
           .epilogue = epilogue};
-}
-
-absl::Status LaunchSplits(const Kernel& kernel, const GemmOperands& operands, const GemmTiling& tiling,
-                          const GemmOutput& output, Stream stream) {
-  const auto launch = [&](const GemmOutput& target) {
-    device::GemmParams params = DescribeOutput(target, operands.dtype);
-    params.depth = static_cast<int32_t>(operands.depth);
-    params.depth_per_split = static_cast<int32_t>(tiling.depth_per_split);
-    params.row_tiles = static_cast<int32_t>(CeilDiv(params.rows, tiling.tile_rows));
-    params.column_tiles = static_cast<int32_t>(CeilDiv(params.columns, tiling.tile_columns));
-    params.batches = static_cast<int32_t>(output.batches());
-    return kernel.LaunchWith(stream, {{tiling.blocks * tiling.splits}, {tiling.threads}, tiling.shared_bytes},
-                             {{&params, sizeof(params)}, operands.a.params, operands.b.params});
-  };
-  if (tiling.splits == 1) return launch(output);
-  // Partial sums and a second kernel, not atomics: the result is the same every time.
-  MYDEV_ASSIGN_OR_RETURN(
-      const Tensor partials,
-      Empty({tiling.splits * output.batches(), output.rows(), output.columns()}, SumType(operands.dtype), stream));
-  MYDEV_RETURN_IF_ERROR(launch({partials}));
-  return ReduceSplits(partials, operands.dtype, output, stream);
 }
 
 // Four stages where two blocks of them still fit on a multiprocessor. Without cp.async, more than two gain nothing.
@@ -176,6 +162,16 @@ GemmSource MatrixSource(const device::MatrixOperand& operand, bool tensor_cores)
       "MatrixSource", tensor_cores ? DirectionName(operand.along_depth) : "kEitherWay", {&operand, sizeof(operand)}};
 }
 
+absl::StatusOr<Tensor> ForTensorCores(const Tensor& matrix, Stream stream) {
+  // ldmatrix cannot transpose single bytes.
+  return WithAlignedVectors(matrix, matrix.element_size() == 1 || LiesAlongDepth(matrix) ? 2 : 1, stream);
+}
+
+device::MatrixOperand DescribeForTiles(const Tensor& matrix, bool tensor_cores) {
+  return DescribeMatrix(
+      matrix, tensor_cores ? HasAlignedVectors(matrix, 2, VectorWidth(matrix.dtype())) : LiesAlongDepth(matrix));
+}
+
 std::optional<GemmTiling> TileGemm(const GemmShape& shape, const DeviceProperties& card) {
   const TileCandidate& chosen = *std::ranges::find_if(kTileCandidates, [&](const TileCandidate& row) {
     return (!row.tensor_cores || HasTensorCores(shape.dtype, shape.allow_tf32, card)) &&
@@ -196,20 +192,51 @@ std::optional<GemmTiling> TileGemm(const GemmShape& shape, const DevicePropertie
   return SplitDepth(tiling, shape, step);
 }
 
-absl::Status LaunchGemm(const GemmOperands& operands, const GemmTiling& tiling, const GemmOutput& output,
-                        Stream stream) {
+absl::StatusOr<Kernel> GetTiledKernel(std::string_view name, const GemmOperands& operands, const GemmTiling& tiling) {
   const auto& [dtype, depth, a, b, file] = operands;
   const std::string loop = tiling.tensor_cores ? Instantiate("MmaLoop", dtype, tiling.tile_rows, tiling.stages)
                                                : Instantiate("SimtLoop", dtype, tiling.tile_rows);
-  MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, GetKernel(file, "gemm", loop, Instantiate(a.type, dtype, a.direction),
-                                                        Instantiate(b.type, dtype, b.direction)));
+  return GetKernel(file, name, loop, Instantiate(a.type, dtype, a.variant), Instantiate(b.type, dtype, b.variant));
+}
+
+device::GemmParams DescribeGemm(const GemmOperands& operands, const GemmTiling& tiling, const GemmOutput& output) {
+  device::GemmParams params = DescribeOutput(output, operands.dtype);
+  params.depth = static_cast<int32_t>(operands.depth);
+  params.depth_per_split = static_cast<int32_t>(tiling.depth_per_split);
+  params.row_tiles = static_cast<int32_t>(CeilDiv(params.rows, tiling.tile_rows));
+  params.column_tiles = static_cast<int32_t>(CeilDiv(params.columns, tiling.tile_columns));
+  return params;
+}
+
+absl::Status LaunchSplits(const Kernel& kernel, const GemmOperands& operands, const GemmTiling& tiling,
+                          const GemmOutput& output, Stream stream) {
+  const auto launch = [&](const GemmOutput& target) {
+    device::GemmParams params = DescribeGemm(operands, tiling, target);
+    params.batches = static_cast<int32_t>(output.batches());
+    return kernel.LaunchWith(stream, {{tiling.blocks * tiling.splits}, {tiling.threads}, tiling.shared_bytes},
+                             {{&params, sizeof(params)}, operands.a.params, operands.b.params});
+  };
+  if (tiling.splits == 1) return launch(output);
+  // Partial sums and a second kernel, not atomics: the result is the same every time.
+  MYDEV_ASSIGN_OR_RETURN(
+      const Tensor partials,
+      Empty({tiling.splits * output.batches(), output.rows(), output.columns()}, SumType(operands.dtype), stream));
+  MYDEV_RETURN_IF_ERROR(launch({partials}));
+  return ReduceSplits(partials, operands.dtype, output, stream);
+}
+
+absl::Status LaunchGemm(const GemmOperands& operands, const GemmTiling& tiling, const GemmOutput& output,
+                        Stream stream) {
+  MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, GetTiledKernel("gemm", operands, tiling));
   return LaunchSplits(kernel, operands, tiling, output, stream);
 }
 
-std::optional<GemmTiling> TileGemv(const GemmShape& shape, bool along_depth, const DeviceProperties& card) {
-  const int width = VectorWidth(shape.dtype);
-  const int step = along_depth ? 32 * width : 32;
-  GemmTiling tiling = {device::kGemvRows, along_depth ? device::kGemvColumns : device::kGemvColumnLanes * width};
+int64_t MaxGemvRows(DType dtype, bool allow_tf32, const DeviceProperties& card) {
+  return HasTensorCores(dtype, allow_tf32, card) ? 8 : 16;
+}
+
+std::optional<GemmTiling> DivideGemv(const GemmShape& shape, int columns, int step, const DeviceProperties& card) {
+  GemmTiling tiling = {device::kGemvRows, columns};
   tiling.blocks = CountTiles(shape, tiling.tile_rows, tiling.tile_columns);
   // Enough warps to hide the latency of memory. A block's own warps divide the depth more cheaply than splits do.
   const int64_t warps_wanted = CeilDiv(16 * card.multiprocessors, tiling.blocks);
@@ -220,6 +247,12 @@ std::optional<GemmTiling> TileGemv(const GemmShape& shape, bool along_depth, con
   }
   tiling.threads = 32 * warps;
   return SplitDepth(tiling, shape, step);
+}
+
+std::optional<GemmTiling> TileGemv(const GemmShape& shape, bool along_depth, const DeviceProperties& card) {
+  const int width = VectorWidth(shape.dtype);
+  return along_depth ? DivideGemv(shape, device::kGemvColumns, 32 * width, card)
+                     : DivideGemv(shape, device::kGemvColumnLanes * width, 32, card);
 }
 
 absl::Status LaunchGemv(const Tensor& a, const Tensor& b, const GemmTiling& tiling, const GemmOutput& output,

@@ -19,7 +19,7 @@ namespace mydev::cuda {
 // Positions are 32-bit, and loops look a little ahead.
 inline constexpr int64_t kMaxGemmSize = (int64_t{1} << 31) - (1 << 20);
 
-// tensor = activation(alpha * product + beta * addend).
+// tensor = activation(alpha * row_scales * column_scales * product + beta * addend).
 struct GemmOutput {
   // [batch, rows..., columns...], with up to four dimensions of each. Its dtype is the operands' or their SumType.
   Tensor tensor;
@@ -28,6 +28,9 @@ struct GemmOutput {
   Scalar alpha = int64_t{1};
   Scalar beta = int64_t{1};
   device::Activation activation = device::Activation::kNone;
+  // Vectors with a stride of 0 or 1, in the operands' dtype or float32. The first needs the second.
+  std::optional<Tensor> row_scales;
+  std::optional<Tensor> column_scales;
 
   int64_t batches() const { return tensor.size(0); }
   int64_t rows() const { return Product(tensor.sizes().subspan(1, row_dims)); }
@@ -58,9 +61,9 @@ struct GemmTiling {
 };
 
 struct GemmSource {
-  std::string_view type;  // "MatrixSource" or "ImageSource".
-  std::string_view direction;
-  KernelArgument params;  // Not owned.
+  std::string_view type;     // Such as "MatrixSource".
+  std::string_view variant;  // Its template argument after the dtype: a direction, or a packed format.
+  KernelArgument params;     // Not owned.
 };
 
 struct GemmOperands {
@@ -87,11 +90,25 @@ bool LiesAlongDepth(const Tensor& matrix);
 device::MatrixOperand DescribeMatrix(const Tensor& matrix, bool along_depth);
 GemmSource MatrixSource(const device::MatrixOperand& operand, bool tensor_cores);
 
+// An equal matrix whose vectors tensor cores can load.
+absl::StatusOr<Tensor> ForTensorCores(const Tensor& matrix, Stream stream);
+device::MatrixOperand DescribeForTiles(const Tensor& matrix, bool tensor_cores);
+
 // Nothing if the shape is too large. Tiles are square, so the tiling also serves the transposed shape.
 std::optional<GemmTiling> TileGemm(const GemmShape& shape, const DeviceProperties& card);
 absl::Status LaunchGemm(const GemmOperands& operands, const GemmTiling& tiling, const GemmOutput& output,
                         Stream stream);
 
+// The parts of that, for kernels like it. `name` takes a main loop and two sources.
+absl::StatusOr<Kernel> GetTiledKernel(std::string_view name, const GemmOperands& operands, const GemmTiling& tiling);
+device::GemmParams DescribeGemm(const GemmOperands& operands, const GemmTiling& tiling, const GemmOutput& output);
+absl::Status LaunchSplits(const Kernel& kernel, const GemmOperands& operands, const GemmTiling& tiling,
+                          const GemmOutput& output, Stream stream);
+
+// Up to here, reading the wide operand once for each few rows beats filling a tile with zeros.
+int64_t MaxGemvRows(DType dtype, bool allow_tf32, const DeviceProperties& card);
+// For a GEMV whose blocks take `columns`, and whose warps take `step` of the depth at a time.
+std::optional<GemmTiling> DivideGemv(const GemmShape& shape, int columns, int step, const DeviceProperties& card);
 // For an `a` of a few lines. `along_depth` is how `b` lies.
 std::optional<GemmTiling> TileGemv(const GemmShape& shape, bool along_depth, const DeviceProperties& card);
 absl::Status LaunchGemv(const Tensor& a, const Tensor& b, const GemmTiling& tiling, const GemmOutput& output,

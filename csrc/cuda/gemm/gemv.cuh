@@ -16,22 +16,21 @@ class Gemv {
   static constexpr int kThreadColumns = kDirection == kAlongDepth ? kGemvColumns : kWidth;
   static constexpr int kColumns = kLanesAbreast * kThreadColumns;
 
-  MYDEV_INLINE Gemv(const GemmParams& params, const MatrixOperand& a, const MatrixOperand& b)
+  MYDEV_INLINE Gemv(const GemmParams& params, const MatrixOperand& a)
       : params_(params),
         work_(params, kGemvRows, kColumns),
         rows_(::min(kGemvRows, params.rows - work_.first_row)),
-        a_(a),
-        b_(b) {}
+        a_(a) {}
 
   // Each lane takes a vector of depths, from all columns.
-  MYDEV_INLINE void sum_along_depth() {
+  MYDEV_INLINE void sum_along_depth(const MatrixOperand& wide) {
 #pragma unroll 1
     for (int depth = work_.depth_begin + threadIdx.x * kWidth; depth < work_.depth_end; depth += blockDim.x * kWidth) {
       const int length = ::min(kWidth, work_.depth_end - depth);
-      const T* first = element<T>(b_, work_.batch, work_.first_column, depth);
+      const T* first = element<T>(wide, work_.batch, work_.first_column, depth);
       Vector<T, kWidth> b[kColumns];
-      fetch_runs(b, b_.depth_stride, b_.aligned, [&](int i) {
-        return Run<T>{first + i * b_.line_stride, work_.first_column + i < b_.lines ? length : 0};
+      fetch_runs(b, wide.depth_stride, wide.aligned, [&](int i) {
+        return Run<T>{first + i * wide.line_stride, work_.first_column + i < wide.lines ? length : 0};
       });
       for_each_row([&](int row) {
         const auto a = fetch_run<kWidth>(Run<T>{left(row, depth), length}, a_.depth_stride, a_.aligned);
@@ -44,17 +43,18 @@ class Gemv {
   }
 
   // Each lane takes a vector of columns, at eight depths. The eight lanes abreast load one left value each, and share.
-  MYDEV_INLINE void sum_across_lines() {
+  MYDEV_INLINE void sum_across_lines(const MatrixOperand& wide) {
     const int lane = threadIdx.x % 32;
     const int column = work_.first_column + lane % kLanesAbreast * kWidth;
-    const int length = run_length(column, b_.lines, kWidth);
+    const int length = run_length(column, wide.lines, kWidth);
 #pragma unroll 1
     for (int start = work_.depth_begin + threadIdx.x / 32 * 32; start < work_.depth_end; start += blockDim.x) {
       const int depth = start + lane / kLanesAbreast * kLanesAbreast;
-      const T* first = element<T>(b_, work_.batch, column, depth);
+      const T* first = element<T>(wide, work_.batch, column, depth);
       Vector<T, kWidth> b[kLanesAbreast];
-      fetch_runs(b, b_.line_stride, b_.aligned,
-                 [&](int i) { return Run<T>{first + i * b_.depth_stride, depth + i < work_.depth_end ? length : 0}; });
+      fetch_runs(b, wide.line_stride, wide.aligned, [&](int i) {
+        return Run<T>{first + i * wide.depth_stride, depth + i < work_.depth_end ? length : 0};
+      });
       for_each_row([&](int row) {
         const Sum loaded = start + lane < work_.depth_end ? cast<Sum>(*left(row, start + lane)) : Sum{};
 #pragma unroll
@@ -95,7 +95,7 @@ class Gemv {
     }
   }
 
- private:
+ protected:
   MYDEV_INLINE const T* left(int row, int depth) const {
     return element<T>(a_, work_.batch, work_.first_row + row, depth);
   }
@@ -112,7 +112,6 @@ class Gemv {
   const BlockWork work_;
   const int rows_;
   const MatrixOperand& a_;
-  const MatrixOperand& b_;
   Vector<Sum, kThreadColumns> sums_[kGemvRows] = {};
 };
 
@@ -121,11 +120,11 @@ template <class T, Direction kDirection>
 __global__ void __launch_bounds__(32 * kGemvMaxWarps)
     gemv(const __grid_constant__ GemmParams params, const __grid_constant__ MatrixOperand a,
          const __grid_constant__ MatrixOperand b) {
-  Gemv<T, kDirection> product(params, a, b);
+  Gemv<T, kDirection> product(params, a);
   if constexpr (kDirection == kAlongDepth) {
-    product.sum_along_depth();
+    product.sum_along_depth(b);
   } else {
-    product.sum_across_lines();
+    product.sum_across_lines(b);
   }
   product.write();
 }

@@ -8,6 +8,7 @@ from torch_mydev.libraries import (  # noqa: F401
     peft,
     safetensors,
     sentence_transformers,
+    torchao,
     transformers,
 )
 from torch_mydev.libraries.pytorch import first_use

@@ -1,0 +1,23 @@
+// Parameters of the kernels that read packed weights. The words are those of gemm_params.h.
+#pragma once
+
+#include "csrc/cuda/gemm/gemm_params.h"
+
+namespace mydev::device {
+
+// A lane decodes this many neighbouring weights at a time. Every block holds a whole number of such runs.
+constexpr int kPackedRun = 8;
+// A warp of the GEMV stages this much of its lines' depth in shared memory, while it decodes the step before.
+constexpr int kPackedStep = 32 * kPackedRun;
+constexpr int kStagedLineBytes = 288;
+constexpr int kStagedWarpBytes = 2 * kGemvColumns * kStagedLineBytes;
+
+struct PackedOperand {
+  const uint8_t* data;
+  int64_t line_stride;  // In bytes; from one set of interleaved lines to the next.
+  const void* scales;   // For a format that keeps them apart: [groups, lines, 2] in the activations' type.
+  int32_t lines;
+  int32_t group_shift;  // A group is 1 << group_shift of the depth.
+};
+
+}  // namespace mydev::device
