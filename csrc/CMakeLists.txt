@@ -17,7 +17,7 @@ endfunction()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   mydev_instruction_set(avx2 -mavx2 -mfma -mf16c)
   # GCC 12 warns about its own AVX-512 header.
-  mydev_instruction_set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma -Wno-uninitialized
+  mydev_instruction_set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma -mf16c -Wno-uninitialized
                         $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 endif()
 mydev_layer(mydev_cuda "cuda/driver/*.cc;cuda/jit/*.cc;cuda/libraries/*.cc" mydev_runtime mydev_cuda_headers

@@ -2,11 +2,12 @@
 #include <immintrin.h>
 
 #include "csrc/host/arch/kernel_table.h"
+#include "csrc/host/arch/x86_quant_ops.h"
 #include "csrc/host/simd.h"
 
 namespace mydev::host {
 
-struct Avx2 {
+struct Avx2 : X86QuantOps {
   static constexpr int kLanes = 8;
   static constexpr int kTileVectors = 2;  // The width of the GEMM micro-kernel's tile.
   static constexpr int kRegisters = 16;

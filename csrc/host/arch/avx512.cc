@@ -2,11 +2,12 @@
 #include <immintrin.h>
 
 #include "csrc/host/arch/kernel_table.h"
+#include "csrc/host/arch/x86_quant_ops.h"
 #include "csrc/host/simd.h"
 
 namespace mydev::host {
 
-struct Avx512 {
+struct Avx512 : X86QuantOps {
   static constexpr int kLanes = 16;
   static constexpr int kTileVectors = 4;
   static constexpr int kRegisters = 32;

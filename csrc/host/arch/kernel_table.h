@@ -9,6 +9,7 @@
 #include "csrc/host/instruction_set.h"
 #include "csrc/host/norm/loops.h"
 #include "csrc/host/pointwise/loops.h"
+#include "csrc/host/quant/loops.h"
 #include "csrc/host/spatial/loops.h"
 
 namespace mydev::host {
@@ -35,7 +36,7 @@ inline constexpr Kernels kKernelTables[] = {
 template <class V>
 consteval InstructionSet InstructionSetOf() {
   static_assert(kMaxPanelWidth % kPanelWidth<V> == 0 && kFloatsPerLine % V::kLanes == 0);
-  return {V::kLanes, kPanelWidth<V>, kKernelTables<V>};
+  return {V::kLanes, kPanelWidth<V>, kKernelTables<V>, kQuantKernels<V>};
 }
 
 }  // namespace mydev::host

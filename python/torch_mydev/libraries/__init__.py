@@ -2,6 +2,7 @@
 
 from torch_mydev.libraries import (  # noqa: F401
     accelerate,
+    bitsandbytes,
     gguf,
     kernels,
     lightning,

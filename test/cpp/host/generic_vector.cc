@@ -6,12 +6,13 @@
 
 #include "csrc/host/arch/kernel_table.h"
 #include "csrc/host/float16.h"
+#include "csrc/host/quant/quant_ops.h"
 #include "csrc/host/simd.h"
 #include "test/cpp/host/round_to_float16.h"
 
 namespace mydev::host {
 
-struct Generic {
+struct Generic : PortableQuantOps {
   static constexpr int kLanes = 16;
   static constexpr int kTileVectors = 4;
   static constexpr int kRegisters = 32;

@@ -1,0 +1,32 @@
+// What the two kinds of GEMV share.
+#pragma once
+
+#include <cstdint>
+
+#include "csrc/host/quant/kernels.h"
+#include "csrc/host/simd.h"
+
+namespace mydev::host {
+
+// The processor's own prefetcher stops at the end of each page.
+inline constexpr int64_t kWeightPrefetchBytes = 1024;
+
+// Covers the rows with passes of 4, 2 and 1. `Pass::Run<kRows>` has a GEMV of that many.
+template <class Pass>
+void GemvInPasses(const QuantGemv& gemv) {
+  constexpr int64_t kCachedColumns = 16;
+  const bool one_pass = gemv.rows <= 2 || gemv.rows == 4;
+  QuantGemv piece = gemv;
+  for (; piece.begin < gemv.end; piece.begin = piece.end) {
+    piece.end = one_pass ? gemv.end : Min(piece.begin + kCachedColumns, gemv.end);
+    for (int row = 0; row < gemv.rows; row += piece.rows) {
+      const int left = gemv.rows - row;
+      piece.rows = left >= 4 ? 4 : left >= 2 ? 2 : 1;
+      piece.x = gemv.x.At(row);
+      piece.out = gemv.out + row * gemv.weights->columns;
+      (left >= 4 ? Pass::template Run<4> : left >= 2 ? Pass::template Run<2> : Pass::template Run<1>)(piece);
+    }
+  }
+}
+
+}  // namespace mydev::host
