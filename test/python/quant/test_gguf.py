@@ -249,6 +249,22 @@ def test_the_ops_gradients_are_those_of_the_expanded_product_over_several_panels
     assert error(input.grad, grad @ weight) < 1e-5 and error(bias.grad, grad.sum((0, 1))) < 1e-5
 
 
+@pytest.mark.parametrize(
+    ("shape", "format", "message"),
+    [
+        ((4, 67), "Q8_0", "'blocks' has rows of 67 bytes, but a Q8_0 block has 34"),
+        ((4, 34), "Q8_0", r"holds rows of 32 Q8_0 weights, but 'input' has shape \[2, 64\]"),
+        ((68,), "Q8_0", "'blocks' must have a row for each output"),
+        ((5, 68), "Q8_0", r"'bias' must have shape \[5\]"),
+        ((4, 68), "Q8", "'format' is 'Q8'. Use one of Q8_0, "),
+    ],
+)
+def test_blocks_of_the_wrong_size_are_refused(shape, format, message):
+    input, bias = torch.ones(2, 64, device="mydev"), torch.ones(4, device="mydev")
+    with pytest.raises((RuntimeError, ValueError), match=message):
+        torch.ops.mydev.block_linear(input, torch.zeros(shape, dtype=torch.uint8, device="mydev"), format, bias)
+
+
 def damage(llama, folder, change):
     (folder / NAME).write_bytes(change(bytearray((llama / NAME).read_bytes())))
     return folder

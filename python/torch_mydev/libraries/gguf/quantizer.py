@@ -34,15 +34,17 @@ class _Blocks:
 
     parts: list[StoredTensor]  # Experts' gate and up projections make one weight.
     device: torch.device
-    row_order: torch.Tensor | None = None
+    row_order: np.ndarray | None = None
     is_transposed: bool = False
 
     def __getitem__(self, index: Any) -> torch.Tensor:
-        if self.row_order is not None:
-            return self.parts[0].read()[self.row_order].to(self.device)
-        if len(self.parts) > 1:
-            return torch.cat([part.read(self.device) for part in self.parts], dim=1)
-        return self.parts[0].read(self.device)
+        parts = [part.read(self.device) for part in self.parts]
+        blocks = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
+        return (
+            blocks
+            if self.row_order is None
+            else blocks.index_select(0, torch.tensor(self.row_order, device=self.device))
+        )
 
     def is_floating_point(self) -> bool:
         return False
@@ -149,23 +151,24 @@ class PackingQuantizer(GgufHfQuantizer):
         """Finds out what the processor does to a matrix, by giving it each element's position for a value."""
         stored = parts[0]
 
-        def result_of(values: np.ndarray) -> Any:
+        def move(length: int) -> np.ndarray:
             made: dict[str, Any] = {}
-            process(stored, values, made)
-            _check_shape(stored, made[name].shape, name, weight)
-            return made[name]
+            process(stored, np.arange(rows * length, dtype=np.uint32).reshape(rows, length), made)
+            return np.asarray(made[name])
 
-        blank = np.broadcast_to(np.int8(0), stored.shape)
-        if result_of(blank) is blank:
-            return _Blocks(parts, self.device)
-        rows, length = stored.shape
-        positions = np.arange(rows * length, dtype=np.min_scalar_type(rows * length)).reshape(rows, length)
-        moved = np.asarray(result_of(positions))
+        # Short rows save memory, but BLOOM's processor insists on whole ones.
+        rows, length = stored.shape[0], 2
+        try:
+            moved = move(length)
+        except ValueError:
+            moved = move(length := stored.shape[1])
         for is_transposed, matrix in enumerate((moved, moved.T)):
-            if matrix.shape == positions.shape and matrix.dtype == positions.dtype:
-                order = matrix[:, 0].astype(np.int64) // length % rows
-                if all(map(np.array_equal, matrix, (positions[row] for row in order))):
-                    return _Blocks(parts, self.device, torch.from_numpy(order), bool(is_transposed))
+            if matrix.shape == (rows, length):
+                order = matrix[:, :1].astype(np.int64) // length % rows
+                if np.array_equal(matrix, order * length + np.arange(length)):
+                    _check_shape(stored, stored.shape[:: -1 if is_transposed else 1], name, weight)
+                    is_in_order = np.array_equal(order[:, 0], np.arange(rows))
+                    return _Blocks(parts, self.device, None if is_in_order else order[:, 0], bool(is_transposed))
         return None
 
     def _follow_experts(
