@@ -98,7 +98,7 @@ class PackedWeight(torch.Tensor):
 torch.serialization.add_safe_globals([PackedWeight, Packing])
 
 
-# For a model that has been moved to the CPU: right, and slow.
+# For a model that has been moved to the CPU: right, and slow. The meta kernels check the arguments.
 @torch.library.impl("mydev::dequantize_blocks", "CPU")
 def _(blocks: torch.Tensor, format: str, dtype: torch.dtype) -> torch.Tensor:
     import gguf
@@ -111,6 +111,9 @@ def _(blocks: torch.Tensor, format: str, dtype: torch.dtype) -> torch.Tensor:
 
 @torch.library.impl("mydev::block_linear", "CPU")
 def _(input: torch.Tensor, blocks: torch.Tensor, format: str, bias: torch.Tensor | None = None) -> torch.Tensor:
+    torch.ops.mydev.block_linear(
+        *tree_map_only(torch.Tensor, lambda each: each.to("meta"), (input, blocks, format, bias))
+    )
     return F.linear(input, torch.ops.mydev.dequantize_blocks(blocks, format, input.dtype), bias)
 
 
