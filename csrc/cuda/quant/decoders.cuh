@@ -113,14 +113,35 @@ struct Q6_K {
 
 // Plain elements of one byte. The epilogue scales them, so they reach the tensor cores exactly.
 template <class Element>
-struct Unscaled {
+struct Unscaled;
+
+template <>
+struct Unscaled<int8_t> {
+  MYDEV_INLINE static Affine affine(auto, int) { return {}; }
+  MYDEV_INLINE static Quad values(auto block, int i) { return signed_bytes(block.word(i)); }
+};
+
+// A finite float8's fields, moved to their places in a float, lack only the difference between the two biases.
+template <int kMantissa, int kBias, uint32_t kLargest, uint32_t kOverflow, uint32_t kNan>
+struct Unscaled<Float8<kMantissa, kBias, kLargest, kOverflow, kNan>> {
   MYDEV_INLINE static Affine affine(auto, int) { return {}; }
   MYDEV_INLINE static Quad values(auto block, int i) {
-    if constexpr (is_same<Element, int8_t>) {
-      return signed_bytes(block.word(i));
-    } else {
+    const uint32_t word = block.word(i), magnitudes = word & 0x7f7f7f7f;
+    // The top bit of each byte that is not finite.
+    const uint32_t special =
+        kNan == 0x80 ? word & ~(magnitudes + 0x7f7f7f7f) : magnitudes + (0x7f - kLargest) * 0x01010101;
+    if ((special & 0x80808080) != 0) {
+      using Element = Float8<kMantissa, kBias, kLargest, kOverflow, kNan>;
       return load_vector<float, 4>(reinterpret_cast<const Element*>(block.bytes + i));
     }
+    Quad values;
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      const int32_t shifted = static_cast<int32_t>(word << (24 - 8 * j)) >> (kMantissa + 1);
+      values[j] =
+          __uint_as_float(shifted & (0x80000000 | 0x7f << (23 - kMantissa))) * __uint_as_float((254 - kBias) << 23);
+    }
+    return values;
   }
 };
 

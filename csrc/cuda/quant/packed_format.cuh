@@ -11,20 +11,19 @@ template <class Decoder, int kElements, int kBlockBytes, int kBlockAlignment, in
 struct PackedFormat {
   static constexpr int kBlockElements = kElements;
   static constexpr int kAlignment = kBlockAlignment;
+  static constexpr bool kHasContiguousLines = kInterleaved == 1;
 
   // How many bytes the blocks have that cover this much of a line.
   MYDEV_INLINE static constexpr int bytes_for(int depth) { return (depth + kElements - 1) / kElements * kBlockBytes; }
 
-  // Where a line's block is, given its first position; or a later byte, as if the line were contiguous.
-  MYDEV_INLINE static const uint8_t* locate(const PackedOperand& operand, int64_t line, uint32_t depth, int byte = 0) {
-    const int64_t block = depth / kElements;
-    if constexpr (kInterleaved == 1) {
-      return operand.data + line * operand.line_stride + block * kBlockBytes + byte;
-    } else {
-      return operand.data + line / kInterleaved * operand.line_stride +
-             ((block + byte / kBlockBytes) * kInterleaved + line % kInterleaved) * kBlockBytes + byte % kBlockBytes;
-    }
+  // The block of a line that holds `depth`.
+  MYDEV_INLINE static const uint8_t* locate(const PackedOperand& operand, uint64_t line, uint32_t depth) {
+    return operand.data + line / kInterleaved * operand.line_stride +
+           (uint64_t{depth / kElements} * kInterleaved + line % kInterleaved) * kBlockBytes;
   }
+
+  // From the start of a block to this byte of the same line.
+  MYDEV_INLINE static int distance(int byte) { return byte + byte / kBlockBytes * (kInterleaved - 1) * kBlockBytes; }
 
   // kWidth weights from `depth`, a multiple of it. `bytes` is their block or a copy, and T the activations' type.
   template <class T, int kWidth>

@@ -19,60 +19,67 @@ class PackedGemv : public Gemv<T, kAlongDepth> {
     const int stride = blockDim.x * kPackedRun;
     uint8_t* current = shared + warp * kStagedWarpBytes;
     uint8_t* next = current + kStagedWarpBytes / 2;
+    int skew = 0;
     // The first turn only loads.
 #pragma unroll 1
     for (int start = this->work_.depth_begin - stride; start < this->work_.depth_end; start += stride) {
       const int depth = start + warp * kPackedStep;
-      stage(next, depth + stride);
+      const int next_skew = stage(next, depth + stride);
       await_copies<1>();
-      if (start >= this->work_.depth_begin) multiply(current, depth);
+      if (start >= this->work_.depth_begin) multiply(current, skew, depth);
       __syncwarp();
       uint8_t* const used = current;
       current = next;
       next = used;
+      skew = next_skew;
     }
   }
 
  private:
-  static constexpr int kPieces = (Format::bytes_for(kPackedStep) + 16 - Format::kAlignment + 15) / 16;
-  static_assert(16 * kPieces <= kStagedLineBytes && kPackedStep % Format::kBlockElements == 0);
+  static constexpr int kSector = 32;
+  static constexpr int kLanesPerLine = 32 / kGemvColumns;
+  static constexpr int kMaxSkew = Format::kHasContiguousLines ? kSector - Format::kAlignment : 0;
+  static constexpr int kStagedBytes = Format::bytes_for(kPackedStep) + kMaxSkew;
+  static_assert(kStagedBytes <= kStagedLineBytes && kPackedStep % Format::kBlockElements == 0);
 
   // Lines past the last repeat it; their sums are never written.
   MYDEV_INLINE int line(int column) const { return ::min(this->work_.first_column + column, b_.lines - 1); }
 
-  // How far into its first piece a stretch starts.
-  MYDEV_INLINE int skew(int column, int depth) const {
-    if constexpr (Format::kAlignment == 16) return 0;
-    return reinterpret_cast<uint64_t>(Format::locate(b_, line(column), depth)) % 16;
-  }
-
-  MYDEV_INLINE void stage(uint8_t* staged, int depth) const {
-    if (const int length = run_length(depth, this->work_.depth_end, kPackedStep)) {
-#pragma unroll 1
-      for (int i = threadIdx.x % 32; i < kGemvColumns * kPieces; i += 32) {
-        const int column = i / kPieces;
-        const int byte = i % kPieces * 16 - skew(column, depth);
-        if (const int count = run_length(byte, Format::bytes_for(length), 16)) {
-          copy_async(staged + column * kStagedLineBytes + i % kPieces * 16,
-                     Run<uint8_t>{Format::locate(b_, line(column), depth, byte), count});
-        }
+  // The copy keeps the sectors whole. Returns how far into the first one this lane's stretch starts.
+  MYDEV_INLINE int stage(uint8_t* staged, int depth) const {
+    const int column = threadIdx.x % 32 / kLanesPerLine;
+    const uint8_t* stretch = Format::locate(b_, line(column), depth);
+    const int skew = kMaxSkew == 0 ? 0 : reinterpret_cast<uint64_t>(stretch) % kSector;
+    const int end = Format::bytes_for(run_length(depth, this->work_.depth_end, kPackedStep));
+#pragma unroll
+    for (int i = 0; i < kStagedBytes; i += 16 * kLanesPerLine) {
+      const int place = i + threadIdx.x % kLanesPerLine * 16;
+      const int byte = place - skew;
+      if (end > 0 && byte < end && (i > 0 || byte > -16)) {
+        copy_async(staged + column * kStagedLineBytes + place,
+                   Run<uint8_t>{stretch + Format::distance(byte), ::min(end - byte, 16)});
       }
     }
     commit_copies();
+    return skew;
   }
 
-  MYDEV_INLINE void multiply(const uint8_t* staged, int start) {
+  MYDEV_INLINE void multiply(const uint8_t* staged, int skew, int start) {
     const int offset = threadIdx.x % 32 * kPackedRun;
-    const int depth = start + offset;
+    const uint8_t* blocks[kGemvColumns];
+#pragma unroll
+    for (int i = 0; i < kGemvColumns; ++i) {
+      blocks[i] = staged + Format::bytes_for(offset / Format::kBlockElements * Format::kBlockElements) +
+                  i * kStagedLineBytes + (kMaxSkew == 0 ? 0 : __shfl_sync(~0u, skew, i * kLanesPerLine));
+    }
+    // A step starts a block. Told so, the compiler keeps the position in the block out of the loop.
+    const int depth = (start & -kPackedStep) | offset;
     const int length = run_length(depth, this->work_.depth_end, kPackedRun);
     if (length == 0) return;
-    const uint8_t* block = staged + Format::bytes_for(offset / Format::kBlockElements * Format::kBlockElements);
     Vector<float, kPackedRun> weights[kGemvColumns];
 #pragma unroll
     for (int i = 0; i < kGemvColumns; ++i) {
-      // A step starts a block, so the position in the block is the same in every turn.
-      weights[i] = Format::template decode<T, kPackedRun>(b_, block + i * kStagedLineBytes + skew(i, start), line(i),
-                                                          (start & -kPackedStep) | offset);
+      weights[i] = Format::template decode<T, kPackedRun>(b_, blocks[i], line(i), depth);
     }
     const MatrixOperand& left = this->a_;
     this->for_each_row([&](int row) {

@@ -9,7 +9,7 @@ namespace mydev::device {
 constexpr int kPackedRun = 8;
 // A warp of the GEMV stages this much of its lines' depth in shared memory, while it decodes the step before.
 constexpr int kPackedStep = 32 * kPackedRun;
-constexpr int kStagedLineBytes = 288;
+constexpr int kStagedLineBytes = 304;
 constexpr int kStagedWarpBytes = 2 * kGemvColumns * kStagedLineBytes;
 
 struct PackedOperand {

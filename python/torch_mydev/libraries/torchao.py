@@ -37,6 +37,8 @@ def _(module: ModuleType) -> None:
             return original(func, types, args, kwargs)
         input, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
         scales = weight.scale.flatten().expand(weight.shape[0]).to(input.dtype).contiguous()
+        # Inductor fails on scales that it has yet to store. This view makes it store them.
+        scales = scales.as_strided(scales.shape, (1,))
         rows = input.reshape(-1, input.shape[-1]).contiguous()
         result = torch._weight_int8pack_mm(rows, weight.qdata.contiguous(), scales)
         return (result if bias is None else result.add_(bias)).view(*input.shape[:-1], weight.shape[0])

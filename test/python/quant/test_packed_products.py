@@ -15,6 +15,7 @@ HALVES = {"Q8_0": [0], "Q4_0": [0], "Q4_1": [0, 2], "Q5_0": [0], "Q5_1": [0, 2],
 HALVES["Q6_K"] = [208]
 # A decoder is the same for every dtype, and each pair is a kernel to compile.
 FORMATS_AND_DTYPES = list(zip(HALVES, [BF16, F16, F32, BF16, F32, F16, BF16, F32], strict=True))
+FLOAT8S_AND_DTYPES = [(E4M3, BF16), (E5M2, F32), (torch.float8_e4m3fnuz, F16), (torch.float8_e5m2fnuz, F32)]
 FEW_AND_MANY_ROWS = [1, 6, 70]
 
 
@@ -59,7 +60,7 @@ def test_gguf_blocks_decode_as_the_gguf_package_does(device, format, dtype):
 
 
 @pytest.mark.cuda_engine
-@pytest.mark.parametrize("offset", [1, 2, 14])
+@pytest.mark.parametrize("offset", [1, 2, 30])
 def test_blocks_may_start_at_any_address(device, offset):
     blocks, weights = random_blocks("Q4_0", 9, 288)
     moved = torch.cat([random_bytes(offset), blocks.flatten()]).to(device)[offset:].view(blocks.shape)
@@ -123,9 +124,7 @@ def test_int4_weights_have_a_scale_and_zero_for_each_group(device, inner_tiles, 
 
 
 @pytest.mark.cuda_engine
-@pytest.mark.parametrize(
-    ("kind", "dtype"), [(E4M3, BF16), (E5M2, F32), (torch.float8_e4m3fnuz, F16), (torch.float8_e5m2fnuz, F32)]
-)
+@pytest.mark.parametrize(("kind", "dtype"), FLOAT8S_AND_DTYPES)
 @pytest.mark.parametrize("rows", [3, 40])
 def test_float8_products_scale_rows_and_columns(device, kind, dtype, rows):
     a, b = noise(rows, 300).to(E4M3), noise(19, 300, seed=1).to(kind).t()
@@ -134,6 +133,15 @@ def test_float8_products_scale_rows_and_columns(device, kind, dtype, rows):
     expected = a.double() @ b.double() * operands[2] * operands[3] + operands[4]
     torch.testing.assert_close(actual.cpu().double(), expected, rtol=max(torch.finfo(dtype).eps, 1e-6), atol=1e-4)
     assert actual.dtype == dtype
+
+
+@pytest.mark.cuda_engine
+@pytest.mark.parametrize(("kind", "dtype"), FLOAT8S_AND_DTYPES)
+def test_every_float8_keeps_its_value(device, kind, dtype):
+    weights = torch.arange(256, dtype=torch.uint8).view(256, 1, 1) * torch.eye(4, dtype=torch.uint8)
+    weights, one = weights.view(1024, 4).view(kind), torch.ones(1, device=device)
+    actual = torch._scaled_mm(torch.ones(1, 4).to(device, kind), weights.to(device).t(), one, one, out_dtype=dtype)
+    torch.testing.assert_close(actual[0].cpu().double(), weights.double().sum(1), rtol=0, atol=0, equal_nan=True)
 
 
 def test_a_float8_result_and_the_functional_form_match_the_cpu(device):
@@ -202,5 +210,5 @@ def test_a_gemv_streams_the_packed_bytes_once_in_whole_sectors(format, dtype):
     # Each eight columns read the input: a lane takes eight elements, 16 bytes at a time.
     input_bytes = 64 // 8 * input.nbytes
     assert blocks.nbytes <= counts["global_bytes_read"] - input_bytes <= 1.05 * blocks.nbytes
-    assert SECTOR * counts["global_sectors_read"] - input_bytes * input.itemsize // 2 <= 1.3 * blocks.nbytes
+    assert SECTOR * counts["global_sectors_read"] - input_bytes * input.itemsize // 2 <= 1.2 * blocks.nbytes
     assert counts["global_bytes_written"] == 64 * input.itemsize

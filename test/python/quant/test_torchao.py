@@ -36,6 +36,13 @@ def test_int8_weights_are_never_expanded(device, config, op):
     assert not ops & {("aten::_to_copy", (128, 40)), ("aten::_to_copy", (40, 128))}
 
 
+def test_int8_weights_compile(device):
+    model = quantized(quantization.Int8WeightOnlyConfig(set_inductor_config=False), device, torch.bfloat16)
+    input = noise(2, 128, dtype=torch.bfloat16).to(device)
+    with torch.no_grad():
+        torch.testing.assert_close(torch.compile(model, fullgraph=True)(input), model(input))
+
+
 def test_gradients_pass_through_int8_weights(device):
     model = quantized(quantization.Int8WeightOnlyConfig(set_inductor_config=False), device, torch.float32)
     input = noise(1, 128).to(device).requires_grad_()
