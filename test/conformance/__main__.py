@@ -25,6 +25,8 @@ path = report_path(os.environ.get("MYDEV_ENGINE", "auto"), compiled)
 tests = HERE / ("test_compiled.py" if compiled else "test_opinfo.py")
 options = [option for option in sys.argv[1:] if option != "--compiled"]
 status = pytest.main([str(tests), "-q", "--tb=line", f"--junitxml={path}", "-o", "junit_family=legacy", *options])
+if status == 0 and not (compiled or read_results(path)):
+    sys.exit("No entry of OpInfo matches. --ops takes the start of a name, such as nn.functional.gelu.")
 if compiled:
     print(compiled_summary(path))
 else:
