@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "csrc/host/exp.h"
 #include "csrc/host/pointwise/kernels.h"
 #include "csrc/host/simd.h"
 
@@ -36,6 +37,16 @@ void ApplyArithmetic(Arithmetic op, const void* left, const void* right, int64_t
 }
 
 template <class V, class T>
+void Silu(const void* row, void* out, int64_t size) {
+  ForEachChunk<V>(size, [=](auto chunk) {
+    const Vec<V> x = chunk.Read(static_cast<const T*>(row));
+    // The root of exp(-|x|), which itself would underflow before the result does.
+    const Vec<V> root = ExpOfNegative<V>((x < 0 ? x : -x) * 0.5F);
+    chunk.Write(static_cast<T*>(out), (x < 0 ? x * root * root : x) / V::MultiplyAdd(root, root, V::Broadcast(1)));
+  });
+}
+
+template <class V, class T>
 bool AllFinite(const void* row, int64_t size) {
   Vec<V> zeros = {};
   ForEachChunk<V>(size, [&](auto chunk) { zeros += chunk.Read(static_cast<const T*>(row)) * 0.F; });
@@ -55,6 +66,7 @@ void Narrow(const float* row, void* out, int64_t size) {
 template <class V, class T>
 inline constexpr PointwiseKernels kPointwiseKernels = {
     .arithmetic = ApplyArithmetic<V, T>,
+    .silu = Silu<V, T>,
     .all_finite = AllFinite<V, T>,
     .widen = Widen<V, T>,
     .narrow = Narrow<V, T>,

@@ -1,5 +1,7 @@
 """The host engine's kernels in bfloat16 and float16: float32's error, and then one rounding."""
 
+import random
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -162,3 +164,85 @@ def test_attention_and_its_gradients_are_those_of_float32_rounded(queries, keys,
         return ours
 
     check(backward, grad, query, key, value, mask, *check(forward, query, key, value, mask))
+
+
+def every_value(dtype):
+    return torch.arange(-(2**15), 2**15).short().view(dtype)[torch.randperm(2**16)]
+
+
+def check_like_the_cpu(function, *arguments):
+    (ours,) = run_our_kernel(function, *arguments)
+    theirs = function(*arguments)
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True, check_stride=True)
+    assert torch.equal(ours.signbit() | ours.isnan(), theirs.signbit() | theirs.isnan())
+
+
+def test_elementwise_ops_and_conversions_give_the_bits_of_the_cpu(dtype):
+    x, y = every_value(dtype)[3:], every_value(dtype)[3:]
+    for op in "add", "sub", "mul", "div":
+        for other in [y, 0.3, -3] if op in ("mul", "div") else [y]:
+            check_like_the_cpu(getattr(torch, op), x, other)
+            check_like_the_cpu(getattr(torch.Tensor, op + "_"), x.clone(), other)
+    for function in torch.relu, torch.square, torch.neg, torch.Tensor.float:
+        check_like_the_cpu(function, x)
+    check_like_the_cpu(aten.threshold_backward, x, y, 0)
+    finite = every_value(dtype).float().nan_to_num(0).abs().sort().values
+    ties = finite[1:] / 2 + finite[:-1] / 2
+    floats = spoiled(torch.stack([ties, -ties.nextafter(finite[1:]), ties.nextafter(finite[:-1]), ties * 1e5]))
+    check_like_the_cpu(lambda x: x.to(dtype), floats.T)
+
+
+def test_silu_of_every_value(dtype):
+    x = every_value(dtype)[3:]
+    exact = F.silu(x.double())
+    assert_rounded_once(*run_our_kernel(F.silu, x), exact, exact.abs())
+
+
+@pytest.mark.parametrize("tokens", [1, 5, 300])
+def test_the_strided_and_broadcast_ops_of_a_rotary_embedding_and_a_norm(tokens, values):
+    heads, angles = values(2, tokens, 3, 70).transpose(1, 2), values(1, 1, tokens, 70)
+    check_like_the_cpu(torch.mul, heads, angles)
+    check_like_the_cpu(torch.add, heads, values(*heads.shape))
+    check_like_the_cpu(lambda x: -x[..., 35:], heads)
+    for dim in range(4):
+        check_like_the_cpu(lambda x, dim=dim: torch.cat([x[..., 35:], x[..., :35]], dim), heads)
+    check_like_the_cpu(torch.mul, values(45), values(2, tokens, 45))
+    check_like_the_cpu(torch.div, values(2, tokens, 45), values(2, tokens, 1))
+    check_like_the_cpu(torch.sub, values(2, tokens, 45).float(), values(tokens, 1).float())
+
+
+def test_results_of_operands_in_any_layout_have_the_strides_of_the_cpu(values):
+    rng = random.Random(0)
+
+    def operand(sizes):
+        order = rng.sample(range(len(sizes)), len(sizes))
+        order.sort(key=lambda dim: sizes[dim] > 3 and rng.random() < 0.9)
+        gap = rng.choice([0, 0, 1])
+        strides = torch.empty_permuted([size + gap for size in sizes], order).stride()
+        return sizes, [0 if rng.random() < 0.05 else stride for stride in strides], rng.randrange(9)
+
+    memory = values(4000)
+    ours = memory.to("mydev")
+    before = torch.ops.mydev._host_kernel_calls()
+    for _ in range(1000):
+        sizes = [rng.choice([1, 1, 2, 3]) for _ in range(rng.randrange(4))]
+        sizes.insert(rng.choice([len(sizes), rng.randint(0, len(sizes))]), 33)
+        left, other = operand(sizes), [rng.choice([1, size]) for size in sizes[rng.randint(0, len(sizes)) :]]
+        views = rng.sample([left, rng.choice([left, operand(sizes), operand(other)])], 2)
+        for function in torch.sub, lambda x, _: -x, lambda x, _: x * 3:
+            results = [function(*(x.as_strided(*view) for view in views)) for x in (ours, memory)]
+            assert results[0].stride() == results[1].stride(), views
+            assert torch.equal(results[0].cpu(), results[1]), views
+    assert torch.ops.mydev._host_kernel_calls() > before + 1000
+
+
+@pytest.mark.parametrize("size", [32, 45, 2001])
+def test_layer_norm(size, values):
+    x, weight, bias = spoiled(values(9, size)), values(size), values(size)
+    out, *moments = run_our_kernel(aten.native_layer_norm, x, [size], weight, bias, 1e-5)
+    exact, _, scale = in_float64(aten.native_layer_norm, x, [size], weight, bias, 1e-5)
+    sizes = x.double().abs()
+    assert_rounded_once(out, exact, (sizes + sizes.mean(1, True)) * scale * weight.abs() + bias.abs(), 8)
+    finite = x.isfinite().all(1)
+    theirs = aten.native_layer_norm(x[finite], [size], weight, bias, 1e-5)[1:]
+    torch.testing.assert_close([moment[finite] for moment in moments], theirs)

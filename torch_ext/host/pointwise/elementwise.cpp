@@ -1,4 +1,4 @@
-// Arithmetic, ReLU and concatenation of contiguous tensors. The bits are ATen's; what is saved is the set-up of an
+// Arithmetic, activations and concatenation. Except for SiLU the bits are ATen's; what is saved is the set-up of an
 // iterator, which is most of the time of a small op.
 #include <ATen/Parallel.h>
 
@@ -8,6 +8,7 @@
 #include "csrc/host/pointwise/kernels.h"
 #include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
+#include "torch_ext/host/pointwise/strided_rows.h"
 #include "torch_ext/host/processor.h"
 
 namespace torch_mydev::host {
@@ -16,9 +17,12 @@ namespace {
 using mydev::host::Arithmetic;
 using mydev::host::Range;
 
+// Each row costs a call, so ATen is faster on shorter ones.
+constexpr int64_t kMinStridedRow = 32;
+
 // Results inherit odd strides of dimensions of size one, which is_contiguous() overlooks.
 bool HasDefaultStrides(const at::Tensor& tensor) {
-  if (!IsAddressableFloat(tensor)) return false;
+  if (!IsAddressableReal(tensor)) return false;
   const at::IntArrayRef sizes = tensor.sizes();
   const at::IntArrayRef strides = tensor.strides();
   int64_t expected = 1;
@@ -32,12 +36,15 @@ bool IsOne(const at::Scalar& value) {
   return value.isIntegral(false) ? value.toLong() == 1 : value.isFloatingPoint() && value.toDouble() == 1;
 }
 
-// The right-hand operand: a tensor like the left one, or a Python number.
+// The right-hand operand: a tensor of the left one's dtype, or a Python number.
 class Operand {
  public:
-  Operand(const at::Tensor& tensor, const at::Tensor& left) {
+  Operand(Arithmetic op, const at::Tensor& tensor, const at::Tensor& left) {
     if (!tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
-      if (IsContiguousFloat(tensor) && tensor.sizes() == left.sizes()) data_ = Floats(tensor);
+      if (IsAddressableReal(tensor) && tensor.dtype() == left.dtype()) elements_ = Elements(tensor);
+      is_like_left_ = elements_.data != nullptr && tensor.is_contiguous() && tensor.sizes() == left.sizes();
+    } else if (IsHalf(left.scalar_type()) && op != Arithmetic::kMultiply && op != Arithmetic::kDivide) {
+      return;  // ATen may round the number to a half first.
     } else if (tensor.is_cpu() && tensor.scalar_type() == at::kDouble) {
       number_ = static_cast<float>(*tensor.const_data_ptr<double>());
     } else if (tensor.is_cpu() && tensor.scalar_type() == at::kLong) {
@@ -47,38 +54,71 @@ class Operand {
 
   explicit Operand(float number) : number_(number) {}
 
-  bool usable() const { return data_ != nullptr || number_.has_value(); }
-  int64_t step() const { return number_ ? 0 : 1; }
-  const float* At(int64_t index) const { return number_ ? &*number_ : data_ + index; }
+  bool usable() const { return elements_.data != nullptr || number_.has_value(); }
+  // Whether one row covers it, if one covers the left operand.
+  bool is_flat() const { return is_like_left_ || number_.has_value(); }
+  int64_t step(int64_t stride) const { return number_ ? 0 : stride; }
+  const void* At(int64_t index) const { return number_ ? &*number_ : (elements_ + index).data; }
+
+  float Value(int64_t index) const {
+    const void* element = At(index);
+    if (elements_.dtype == mydev::DType::kFloat32) return *static_cast<const float*>(element);
+    if (elements_.dtype == mydev::DType::kFloat16) return *static_cast<const at::Half*>(element);
+    return *static_cast<const at::BFloat16*>(element);
+  }
 
  private:
-  const float* data_ = nullptr;
+  mydev::host::TypedPointer elements_;
+  bool is_like_left_ = false;
   std::optional<float> number_;
 };
 
 void Apply(Arithmetic op, const at::Tensor& left, const Operand& right, const at::Tensor& out) {
   const mydev::host::Processor processor = GetProcessor();
-  float* to = MutableFloats(out);
-  const float* from = Floats(left);
+  const mydev::host::MutablePointer to = MutableElements(out);
+  const mydev::host::TypedPointer from = Elements(left);
+  const auto arithmetic = processor.isa->For(to.dtype).pointwise->arithmetic;
   processor.ForEachShare(out.numel(), 1, [&](Range share) {
-    processor.isa->float32().pointwise->arithmetic(op, from + share.begin, right.At(share.begin), right.step(),
-                                                   to + share.begin, share.size());
+    arithmetic(op, (from + share.begin).data, right.At(share.begin), right.step(1), (to + share.begin).data,
+               share.size());
   });
+}
+
+// For operands that are broadcast or strided. `other` is what `right` was made from, or null for a unary op.
+std::optional<at::Tensor> ApplyByRows(Arithmetic op, const at::Tensor& left, const Operand& right,
+                                      const at::Tensor* other) {
+  if (!right.usable() || !IsAddressableReal(left)) return std::nullopt;
+  const std::optional<Broadcast> plan = PlanBroadcast(left, other);
+  if (!plan) return std::nullopt;
+  const auto [out_step, left_step, right_step] = plan->rows.steps();
+  if (plan->rows.row_size() < kMinStridedRow || out_step != 1 || left_step != 1 || right_step > 1) return std::nullopt;
+
+  at::Tensor out = NewTensor(plan->sizes, plan->strides, left.scalar_type());
+  const mydev::host::Processor processor = GetProcessor();
+  const mydev::host::MutablePointer to = MutableElements(out);
+  const mydev::host::TypedPointer from = Elements(left);
+  const auto arithmetic = processor.isa->For(to.dtype).pointwise->arithmetic;
+  const int64_t step = right.step(right_step);
+  plan->rows.ForEach(processor, [&](const StridedRows::Offsets& row, int64_t size) {
+    const float value = step == 0 ? right.Value(row[2]) : 0;
+    arithmetic(op, (from + row[1]).data, step == 0 ? &value : right.At(row[2]), step, (to + row[0]).data, size);
+  });
+  return out;
 }
 
 template <Arithmetic kOp>
 std::optional<at::Tensor> Binary(const at::Tensor& self, const at::Tensor& other) {
-  const Operand right(other, self);
-  if (!right.usable() || !HasDefaultStrides(self)) return std::nullopt;
-  at::Tensor out = NewTensor(self.sizes(), at::kFloat);
+  const Operand right(kOp, other, self);
+  if (!right.is_flat() || !HasDefaultStrides(self)) return ApplyByRows(kOp, self, right, &other);
+  at::Tensor out = NewTensor(self.sizes(), self.scalar_type());
   Apply(kOp, self, right, out);
   return out;
 }
 
 template <Arithmetic kOp>
 at::Tensor* InPlace(at::Tensor& self, const at::Tensor& other) {
-  const Operand right(other, self);
-  if (!right.usable() || !IsContiguousFloat(self) || self.is_alias_of(other)) return nullptr;
+  const Operand right(kOp, other, self);
+  if (!right.is_flat() || !IsAddressableReal(self) || !self.is_contiguous() || self.is_alias_of(other)) return nullptr;
   Apply(kOp, self, right, self);
   return &self;
 }
@@ -95,6 +135,8 @@ at::Tensor* ScaledInPlace(at::Tensor& self, const at::Tensor& other, const at::S
 
 std::optional<at::Tensor> Pow(const at::Tensor& self, const at::Scalar& exponent) {
   if (exponent.isComplex() || (exponent.toDouble() != 2 && exponent.toDouble() != 3)) return std::nullopt;
+  // A cube of halves would be rounded twice.
+  if (!HasDefaultStrides(self) || (exponent.toDouble() == 3 && IsHalf(self.scalar_type()))) return std::nullopt;
   std::optional<at::Tensor> power = Binary<Arithmetic::kMultiply>(self, self);
   if (power && exponent.toDouble() == 3) InPlace<Arithmetic::kMultiply>(*power, self);
   return power;
@@ -102,21 +144,54 @@ std::optional<at::Tensor> Pow(const at::Tensor& self, const at::Scalar& exponent
 
 std::optional<at::Tensor> Relu(const at::Tensor& self) {
   if (!HasDefaultStrides(self)) return std::nullopt;
-  at::Tensor out = NewTensor(self.sizes(), at::kFloat);
+  at::Tensor out = NewTensor(self.sizes(), self.scalar_type());
   Apply(Arithmetic::kAtLeast, self, Operand(0), out);
   return out;
 }
 
 at::Tensor* ReluInPlace(at::Tensor& self) {
-  if (!IsContiguousFloat(self)) return nullptr;
+  if (!IsAddressableReal(self) || !self.is_contiguous()) return nullptr;
   Apply(Arithmetic::kAtLeast, self, Operand(0), self);
   return &self;
 }
 
 std::optional<at::Tensor> ThresholdBackward(const at::Tensor& grad, const at::Tensor& self,
                                             const at::Scalar& threshold) {
-  if (threshold.isComplex() || threshold.toDouble() != 0 || !HasDefaultStrides(self)) return std::nullopt;
+  if (threshold.isComplex() || threshold.toDouble() != 0 || !HasDefaultStrides(self) || !HasDefaultStrides(grad) ||
+      grad.sizes() != self.sizes())
+    return std::nullopt;
   return Binary<Arithmetic::kGate>(grad, self);
+}
+
+// Not for float32, whose NaNs would keep their sign.
+std::optional<at::Tensor> Neg(const at::Tensor& self) {
+  if (!IsHalf(self.scalar_type())) return std::nullopt;
+  return ApplyByRows(Arithmetic::kMultiply, self, Operand(-1), nullptr);
+}
+
+// Not for float32, in which our exponential's last bits would show.
+std::optional<at::Tensor> Silu(const at::Tensor& self) {
+  if (!IsHalf(self.scalar_type()) || !HasDefaultStrides(self)) return std::nullopt;
+  at::Tensor out = NewTensor(self.sizes(), self.scalar_type());
+  const mydev::host::Processor processor = GetProcessor();
+  const mydev::host::MutablePointer to = MutableElements(out);
+  const mydev::host::TypedPointer from = Elements(self);
+  processor.ForEachShare(out.numel(), 1, [&](Range share) {
+    processor.isa->For(to.dtype).pointwise->silu((from + share.begin).data, (to + share.begin).data, share.size());
+  });
+  return out;
+}
+
+// Copies a tensor whose last stride is one into a part of the contiguous `out` that starts at `to`.
+void CopyRows(const mydev::host::Processor& processor, const at::Tensor& tensor, const at::Tensor& out, char* to) {
+  StridedRows rows;
+  for (int64_t dim = tensor.dim(); dim-- > 0;)
+    rows.AddDimension(tensor.size(dim), {out.stride(dim), tensor.stride(dim), 0});
+  const char* from = static_cast<const char*>(tensor.const_data_ptr());
+  const int64_t bytes = out.element_size();
+  rows.ForEach(processor, [&](const StridedRows::Offsets& row, int64_t size) {
+    std::memcpy(to + row[0] * bytes, from + row[1] * bytes, size * bytes);
+  });
 }
 
 std::optional<at::Tensor> Cat(const at::ITensorListRef& list, int64_t dim) {
@@ -128,14 +203,17 @@ std::optional<at::Tensor> Cat(const at::ITensorListRef& list, int64_t dim) {
     return std::nullopt;
   at::DimVector sizes(first.sizes());
   int64_t length = 0;
+  bool contiguous = true;
+  bool long_rows = true;
   for (const at::Tensor& tensor : tensors) {
-    if (!IsAddressable(tensor) || !tensor.is_contiguous() || tensor.dtype() != first.dtype() ||
-        tensor.dim() != first.dim())
-      return std::nullopt;
+    if (!IsAddressable(tensor) || tensor.dtype() != first.dtype() || tensor.dim() != first.dim()) return std::nullopt;
+    contiguous = contiguous && tensor.is_contiguous();
+    long_rows = long_rows && tensor.strides().back() == 1 && tensor.sizes().back() >= kMinStridedRow;
     sizes[dim] = tensor.size(dim);
     if (tensor.sizes() != at::IntArrayRef(sizes)) return std::nullopt;
     length += sizes[dim];
   }
+  if (!contiguous && !long_rows) return std::nullopt;
   sizes[dim] = length;
   const int64_t rows = c10::multiply_integers(first.sizes().slice(0, dim));
   const int64_t row_size = c10::multiply_integers(sizes) / rows;
@@ -145,6 +223,14 @@ std::optional<at::Tensor> Cat(const at::ITensorListRef& list, int64_t dim) {
 
   at::Tensor out = NewTensor(sizes, first.scalar_type());
   char* const data = static_cast<char*>(out.mutable_data_ptr());
+  if (!contiguous) {
+    const mydev::host::Processor processor = GetProcessor();
+    for (char* to = data; const at::Tensor& tensor : tensors) {
+      CopyRows(processor, tensor, out, to);
+      to += tensor.size(dim) * out.stride(dim) * out.element_size();
+    }
+    return out;
+  }
   const int64_t row_bytes = row_size * out.element_size();
   GetProcessor().ForEachShare(rows, row_size, [&](Range share) {
     char* to = data;
@@ -173,6 +259,8 @@ MYDEV_HOST_OPS(table) {
   table.Add("div.Tensor", &Binary<kDivide>);
   table.Add("div_.Tensor", &InPlace<kDivide>);
   table.Add("pow.Tensor_Scalar", &Pow);
+  table.Add("neg", &Neg);
+  table.Add("silu", &Silu);
   table.Add("relu", &Relu);
   table.Add("relu_", &ReluInPlace);
   table.Add("threshold_backward", &ThresholdBackward);
