@@ -7,6 +7,7 @@
 #include "csrc/host/quant/float_loops.h"
 #include "csrc/host/quant/gemv_loops.h"
 #include "csrc/host/quant/gguf_formats.h"
+#include "csrc/host/quant/int4_tiles.h"
 #include "csrc/host/quant/integer_loops.h"
 #include "csrc/host/quant/kernels.h"
 
@@ -48,6 +49,9 @@ inline constexpr QuantKernels kQuantKernels[] = {
     IntegerFormat<V, SixBitBlocks<V>>("Q6_K"),
     FloatFormat<Int8Rows<V>>("int8"),
     FloatFormat<CodebookRows<V>>("4bit"),
+    FloatFormat<Int4Tiles<V, 2>>("int4_tiles_2"),
+    FloatFormat<Int4Tiles<V, 4>>("int4_tiles_4"),
+    FloatFormat<Int4Tiles<V, 8>>("int4_tiles_8"),
 };
 
 }  // namespace mydev::host

@@ -111,11 +111,10 @@ def test_int4_tiles_are_the_operands_of_tensor_cores_as_in_a_cuda_checkpoint(dev
         assert torch.equal(packed >> 4 * nibble & 15, padded[8 * tile + lane // 4, first + position].int())
 
 
-@pytest.mark.cuda_engine
 @pytest.mark.parametrize(("inner_tiles", "group", "dtype"), [(2, 256, F32), (4, 64, F16), (8, 32, BF16)])
 def test_int4_weights_have_a_scale_and_zero_for_each_group(device, inner_tiles, group, dtype):
     depth = 768 if group == 256 else 640
-    codes, groups = random_bytes(24, depth, below=16), noise(depth // group, 24, 2, dtype=dtype)
+    codes, groups = random_bytes(136, depth, below=16), noise(depth // group, 136, 2, dtype=dtype)
     scales, zeros = groups.double().repeat_interleave(group, 0).permute(2, 1, 0)
     packed, weights = pack_int4(codes, inner_tiles, device), (codes.double() - 8) * scales + zeros
     for rows in FEW_AND_MANY_ROWS:
@@ -158,7 +157,6 @@ def test_a_float8_result_and_the_functional_form_match_the_cpu(device):
     torch.testing.assert_close(run(device), run("cpu"), rtol=0, atol=0, check_device=False)
 
 
-@pytest.mark.cuda_engine
 def test_a_graph_reads_packed_weights_anew(device):
     input, groups = noise(2, 128, dtype=BF16).to(device), noise(4, 8, 2, dtype=BF16).to(device)
     packed = torch.zeros(1, 1, 32, 4, dtype=torch.int32, device=device)
@@ -168,7 +166,6 @@ def test_a_graph_reads_packed_weights_anew(device):
     assert torch.equal(result, torch._weight_int4pack_mm(input, packed, 32, groups))
 
 
-@pytest.mark.cuda_engine
 def test_int4_operands_of_the_wrong_size_are_named(device):
     input, groups = torch.zeros(2, 128, device=device), torch.zeros(4, 8, 2, device=device)
     packed = torch.zeros(1, 4, 32, 1, dtype=torch.int32, device=device)

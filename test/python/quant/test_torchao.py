@@ -50,7 +50,6 @@ def test_gradients_pass_through_int8_weights(device):
     torch.testing.assert_close(input.grad[0], model[0].weight.dequantize().sum(0))
 
 
-@pytest.mark.cuda_engine
 def test_int4_weights_stay_packed_through_a_checkpoint(device, tmp_path):
     config = quantization.Int4WeightOnlyConfig(
         group_size=32, int4_packing_format="tile_packed_to_4d", set_inductor_config=False
