@@ -17,6 +17,7 @@ from torch_mydev.libraries.gguf.packed_weight import PackedWeight
 TOKENS = torch.arange(3, 1000, 100).view(2, 5)
 # The host engine rounds each product's input to 8 bits, which is wrong by about 0.6% of its size.
 ROUNDING = 0.04
+REORDERED = "model.layers.0.linear_attn.out_proj.weight"
 SHARED_GATES = {f"model.layers.{layer}.mlp.shared_expert_gate.weight" for layer in range(2)}  # Stored as floats.
 
 
@@ -88,8 +89,9 @@ def test_every_matrix_stays_packed_and_gives_the_expanded_models_logits(tmp_path
     ("architecture", "formats", "expanded"),
     [
         ("llama", ["Q8_0", "Q3_K", *["Q8_0"] * 20], {"model.layers.0.self_attn.q_proj.weight"}),
-        ("qwen35", ["Q8_0"], {"model.layers.0.linear_attn.out_proj.weight"}),
-        ("qwen35moe", ["Q4_K"], {"model.layers.0.linear_attn.out_proj.weight", *SHARED_GATES}),
+        # Their attention solves triangular systems, which on the CUDA engine is the fallback.
+        pytest.param("qwen35", ["Q8_0"], {REORDERED}, marks=pytest.mark.host_engine),
+        pytest.param("qwen35moe", ["Q4_K"], {REORDERED, *SHARED_GATES}, marks=pytest.mark.host_engine),
     ],
 )
 def test_other_types_and_reordered_columns_are_expanded(tmp_path, architecture, formats, expanded):
