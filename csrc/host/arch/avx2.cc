@@ -38,13 +38,11 @@ struct Avx2 : X86QuantOps {
     return _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i*>(from)));
   }
 
-  // The high 16 bits of each lane; the low ones load as zeros. A broadcast from memory takes no arithmetic unit, so a
-  // load costs one shuffle, where extending and shifting would cost two.
+  // The high 16 bits of each lane; the low ones load as zeros. One shuffle could load them, but its constant would take
+  // a register from the sums of a GEMV.
   static Vec LoadHighHalves(const void* from) {
-    const __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128(static_cast<const __m128i*>(from)));
-    const __m256i places = _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706,  //
-                                             -1, 0x908, -1, 0xb0a, -1, 0xd0c, -1, 0xf0e);
-    return _mm256_castsi256_ps(_mm256_shuffle_epi8(twice, places));
+    const __m256i low = _mm256_cvtepu16_epi32(_mm_loadu_si128(static_cast<const __m128i*>(from)));
+    return _mm256_castsi256_ps(_mm256_slli_epi32(low, 16));
   }
   static void StoreHighHalves(void* to, Vec value) {
     const __m256i low = _mm256_srli_epi32(_mm256_castps_si256(value), 16);

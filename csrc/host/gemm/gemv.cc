@@ -12,11 +12,14 @@ namespace {
 
 constexpr int64_t kWeightsPerThread = 1 << 15;
 
+// The spare line keeps rows whose length is a power of two from sharing their places in the cache.
+int64_t WideStride(int64_t depth) { return RoundUp(depth, kFloatsPerLine) + kFloatsPerLine; }
+
 // Widens its part of a into `room`, if that is not float32. The result's place is left to the caller.
 SerialGemm Piece(const InstructionSet& isa, const Gemm& gemm, int64_t batch, Range depth, Range columns, float* room) {
   const DType dtype = gemm.a.data.dtype;
   const bool widens = dtype != DType::kFloat32;
-  const int64_t x_stride = widens ? RoundUp(depth.size(), kFloatsPerLine) : gemm.a.row_stride;
+  const int64_t x_stride = widens ? WideStride(depth.size()) : gemm.a.row_stride;
   for (int64_t r = 0; widens && r < gemm.rows; ++r) {
     isa.For(dtype).pointwise->widen(gemm.a.At(batch, r, depth.begin).data, room + r * x_stride, depth.size());
   }
@@ -94,7 +97,7 @@ absl::Status Gemv(const Processor& processor, const Gemm& gemm) {
   // matrices, so there each thread has its own sums too.
   const int64_t own_sums = narrows && slices == 1 ? sum_size : 0;
   const int64_t spare_size = has_spare ? sum_size : 0;
-  const int64_t room = gemm.a.data.dtype == DType::kFloat32 ? 0 : gemm.rows * RoundUp(gemm.depth, kFloatsPerLine);
+  const int64_t room = gemm.a.data.dtype == DType::kFloat32 ? 0 : gemm.rows * WideStride(gemm.depth);
   const int64_t shared_size = slices > 1 ? slices * sum_size : 0;
   const int64_t own_size = own_sums + spare_size + room;
   MYDEV_ASSIGN_OR_RETURN(float* sums, Scratch(shared_size + parts * own_size));

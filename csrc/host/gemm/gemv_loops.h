@@ -99,7 +99,8 @@ void DotColumns(const SerialGemm& gemm) {
 
 template <class V, class T>
 void GemvDot(const SerialGemm& gemm) {
-  if (gemm.rows == 1) return DotColumns<V, T, 1, StreamsFor<V>(1)>(gemm);
+  // Halves take twice the instructions for each byte, and have none to spare for the addresses of more streams.
+  if (gemm.rows == 1) return DotColumns<V, T, 1, StreamsFor<V>(1) * sizeof(T) / sizeof(float)>(gemm);
   if (gemm.rows == 2) return DotColumns<V, T, 2, StreamsFor<V>(2)>(gemm);
   // Three quarters of the registers hold sums.
   DotColumns<V, T, kGemvRows, V::kRegisters * 3 / 4 / kGemvRows>(gemm);
