@@ -24,7 +24,9 @@ void GemvInPasses(const QuantGemv& gemv) {
       piece.rows = left >= 4 ? 4 : left >= 2 ? 2 : 1;
       piece.x = gemv.x.At(row);
       piece.out = gemv.out + row * gemv.weights->columns;
-      (left >= 4 ? Pass::template Run<4> : left >= 2 ? Pass::template Run<2> : Pass::template Run<1>)(piece);
+      if (piece.rows == 4) Pass::template Run<4>(piece);
+      if (piece.rows == 2) Pass::template Run<2>(piece);
+      if (piece.rows == 1) Pass::template Run<1>(piece);
     }
   }
 }

@@ -27,17 +27,19 @@ struct IntegerLoops {
   static constexpr int kCentre = kWide ? 0 : 1 << (Format::kBits - 1);
   static_assert(kCentre * 127 * kGroupSize / 2 < 1 << 15 && (Format::kHasOffsets || Format::kZero == kCentre));
 
-  // Calls `body` with each step's decoder, first group and number of groups, which is a constant but for the last.
+  // Calls `body` with each step's number, its first group counted from `first_group`, and how many groups it has.
+  // That is a constant, but for the last step.
   template <class Body>
-  MYDEV_INLINE static void ForEachStep(const uint8_t* row, int64_t first_group, int64_t groups, Body body) {
+  MYDEV_INLINE static void ForEachStep(int64_t first_group, int64_t groups, Body body) {
     int64_t step = first_group / kStepGroups;
     int64_t group = 0;
-    for (; group + kStepGroups <= groups; group += kStepGroups) body(Format(row, step++), group, kStepGroups);
-    if (group < groups) body(Format(row, step), group, static_cast<int>(groups - group));
+    for (; group + kStepGroups <= groups; group += kStepGroups) body(step++, group, kStepGroups);
+    if (group < groups) body(step, group, static_cast<int>(groups - group));
   }
 
   static void Decode(const PackedWeights& weights, int64_t row, int64_t begin, int64_t count, float* out) {
-    const auto decode = [&](Format format, int64_t first, int groups) __attribute__((always_inline)) {
+    const auto decode = [&](int64_t number, int64_t first, int groups) __attribute__((always_inline)) {
+      const Format format(weights.data + row * weights.row_bytes, number);
       const StepScales step = format.Scales(groups);
       for (int chunk = 0; chunk * kChunkGroups < groups; ++chunk) {
         const U8x32 integers = format.Integers(chunk) - Format::kZero;
@@ -49,7 +51,7 @@ struct IntegerLoops {
         }
       }
     };
-    ForEachStep(weights.data + row * weights.row_bytes, begin / kGroupSize, count / kGroupSize, decode);
+    ForEachStep(begin / kGroupSize, count / kGroupSize, decode);
   }
 
   // Its inner loops are for the compiler to vectorise.
@@ -95,55 +97,67 @@ struct IntegerLoops {
                             I32x8{} + 0x10001);
   }
 
-  // The GEMV.
+  // The scale of each lane of DotChunk().
+  MYDEV_INLINE static F32x8 ChunkScale(const float* step_scales, int64_t chunk) {
+    const F32x8 first = step_scales[chunk * kChunkGroups] - F32x8{};
+    if constexpr (kChunkGroups == 1) return first;
+    const F32x8 second = V::Settled(step_scales[chunk * kChunkGroups + 1] - F32x8{});
+    return __builtin_shufflevector(V::Settled(first), second, 0, 1, 2, 3, 12, 13, 14, 15);
+  }
+
+  // The GEMV. A single row meets two columns at once, one from each half of the range, so that they share its loads.
   template <int kRows>
   static void Run(const QuantGemv& gemv) {
-    constexpr int kChains = 4 / kRows;
+    constexpr int kColumns = kRows == 1 ? 2 : 1;
+    constexpr int kChains = 4 / (kRows * kColumns);
     const PackedWeights weights = *gemv.weights;
     const Activations x = gemv.x;
-    for (int64_t column = gemv.begin; column < gemv.end; ++column) {
-      const uint8_t* row = weights.data + column * weights.row_bytes;
-      const uint8_t* ahead = row + kWeightPrefetchBytes;
-      F32x8 sums[kRows][kChains];
-      MYDEV_UNROLL for (int i = 0; i < kRows * kChains; ++i) sums[i / kChains][i % kChains] = F32x8{};
-      const auto add_step = [&](Format format, int64_t first, int groups) __attribute__((always_inline)) {
-        MYDEV_UNROLL for (int64_t i = 0; i < Format::kStepBytes; i += kCacheLine) PrefetchToL1(ahead + i);
-        ahead += Format::kStepBytes;
-        const StepScales step = format.Scales(groups);
-        const F32x8 offsets = Format::kHasOffsets ? step.offsets : step.scales * float{-Format::kZero};
-        float scales[kRows][kStepGroups];
-        MYDEV_UNROLL for (int r = 0; r < kRows; ++r) {
-          WriteTo(scales[r], step.scales * ReadAs<F32x8>(x.At(r, first).scales));
-          if constexpr (!kWide) sums[r][kChains - 1] += offsets * ReadAs<F32x8>(x.At(r, first).sums);
+    const int64_t gap = (gemv.end - gemv.begin) / 2 * (kColumns - 1);
+    for (int64_t column = gemv.begin; column + gap < gemv.end; ++column) {
+      const auto row_of = [&](int c) { return weights.data + (column + c * gap) * weights.row_bytes; };
+      F32x8 sums[kColumns][kRows][kChains];
+      MYDEV_UNROLL for (int i = 0; i < 4; ++i) sums[i / kChains / kRows][i / kChains % kRows][i % kChains] = F32x8{};
+      const auto add_step = [&](int64_t step, int64_t first, int groups) __attribute__((always_inline)) {
+        float scales[kColumns][kRows][kStepGroups];
+        MYDEV_UNROLL for (int c = 0; c < kColumns; ++c) {
+          const uint8_t* ahead = row_of(c) + step * Format::kStepBytes + kWeightPrefetchBytes;
+          MYDEV_UNROLL for (int64_t i = 0; i < Format::kStepBytes; i += kCacheLine) PrefetchToL1(ahead + i);
+          const StepScales own = Format(row_of(c), step).Scales(groups);
+          const F32x8 offsets = Format::kHasOffsets ? own.offsets : own.scales * float{-Format::kZero};
+          MYDEV_UNROLL for (int r = 0; r < kRows; ++r) {
+            WriteTo(scales[c][r], own.scales * ReadAs<F32x8>(x.At(r, first).scales));
+            if constexpr (!kWide) sums[c][r][kChains - 1] += offsets * ReadAs<F32x8>(x.At(r, first).sums);
+          }
         }
         asm("" : "+m"(scales));  // A broadcast from memory is free, and one from a register is not.
         MYDEV_UNROLL for (int chunk = 0; chunk < kStepGroups / kChunkGroups; ++chunk) {
           if (chunk * kChunkGroups >= groups) break;
-          const U8x32 integers = format.Integers(chunk);
-          MYDEV_UNROLL for (int r = 0; r < kRows; ++r) {
-            const I32x8 dot = DotChunk(integers, x.At(r).words + first * kGroupWords + chunk * kChunkWords);
-            F32x8 scale = scales[r][chunk * kChunkGroups] - F32x8{};
-            if constexpr (kChunkGroups == 2) {
-              const F32x8 second = V::Settled(scales[r][2 * chunk + 1] - F32x8{});
-              scale = __builtin_shufflevector(V::Settled(scale), second, 0, 1, 2, 3, 12, 13, 14, 15);
+          MYDEV_UNROLL for (int c = 0; c < kColumns; ++c) {
+            const U8x32 integers = Format(row_of(c), step).Integers(chunk);
+            MYDEV_UNROLL for (int r = 0; r < kRows; ++r) {
+              const I32x8 dot = DotChunk(integers, x.At(r).words + first * kGroupWords + chunk * kChunkWords);
+              F32x8& sum = sums[c][r][chunk % kChains];
+              sum = V::Settled(sum + __builtin_convertvector(dot, F32x8) * ChunkScale(scales[c][r], chunk));
             }
-            sums[r][chunk % kChains] =
-                V::Settled(sums[r][chunk % kChains] + __builtin_convertvector(dot, F32x8) * scale);
           }
         }
       };
-      ForEachStep(row, 0, weights.depth / kGroupSize, add_step);
-      const float bias = gemv.bias != nullptr ? gemv.bias[column] : 0;
-      MYDEV_UNROLL for (int r = 0; r < kRows; ++r) {
-        MYDEV_UNROLL for (int chain = 1; chain < kChains; ++chain) sums[r][0] += sums[r][chain];
-        gemv.out[r * weights.columns + column] = SumOf(sums[r][0]) + bias;
+      ForEachStep(0, weights.depth / kGroupSize, add_step);
+      MYDEV_UNROLL for (int c = 0; c < kColumns; ++c) {
+        const int64_t at = column + c * gap;
+        const float bias = gemv.bias != nullptr ? gemv.bias[at] : 0;
+        MYDEV_UNROLL for (int r = 0; r < kRows; ++r) {
+          MYDEV_UNROLL for (int chain = 1; chain < kChains; ++chain) sums[c][r][0] += sums[c][r][chain];
+          gemv.out[r * weights.columns + at] = SumOf(sums[c][r][0]) + bias;
+        }
       }
     }
   }
 
   static void Unpack(const uint8_t* row, int64_t first_group, int64_t count, const Unpacked& unpacked) {
     const Unpacked out = unpacked;
-    const auto unpack = [&](Format format, int64_t first, int groups) __attribute__((always_inline)) {
+    const auto unpack = [&](int64_t number, int64_t first, int groups) __attribute__((always_inline)) {
+      const Format format(row, number);
       const StepScales step = format.Scales(groups);
       WriteTo(out.scales + first, step.scales);
       if constexpr (Format::kHasOffsets) WriteTo(out.offsets + first, step.offsets + step.scales * float{kCentre});
@@ -159,7 +173,7 @@ struct IntegerLoops {
         }
       }
     };
-    ForEachStep(row, first_group, count, unpack);
+    ForEachStep(first_group, count, unpack);
   }
 
   // The integer sums of a group fill the registers, so the float sums live in memory.
