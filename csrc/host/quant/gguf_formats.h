@@ -20,8 +20,8 @@ struct StepScales {
 // Bits [first, first + count) of each byte, moved to bit `to`.
 MYDEV_INLINE U8x32 BitField(U8x32 bytes, int first, int count, int to = 0) {
   const auto words = reinterpret_cast<U32x8>(bytes);
-  return reinterpret_cast<U8x32>(first >= to ? words >> (first - to) : words << (to - first)) &
-         static_cast<uint8_t>(((1 << count) - 1) << to);
+  const uint32_t mask = ((1U << count) - 1) * 0x01010101 << to;
+  return reinterpret_cast<U8x32>((first >= to ? words >> (first - to) : words << (to - first)) & mask);
 }
 
 // Q4_0, Q4_1, Q5_0, Q5_1 and Q8_0. A block of 32 weights has a float16 scale, perhaps a float16 offset, perhaps 32
