@@ -198,17 +198,17 @@ def test_silu_of_every_value(dtype):
     assert_rounded_once(*run_our_kernel(F.silu, x), exact, exact.abs())
 
 
-@pytest.mark.parametrize("tokens", [1, 5, 300])
-def test_the_strided_and_broadcast_ops_of_a_rotary_embedding_and_a_norm(tokens, values):
-    heads, angles = values(2, tokens, 3, 70).transpose(1, 2), values(1, 1, tokens, 70)
+@pytest.mark.parametrize(("tokens", "half"), [(1, 35), (5, 35), (31, 515)])
+def test_the_strided_and_broadcast_ops_of_a_rotary_embedding_and_a_norm(tokens, half, values):
+    heads, angles = values(2, tokens, 3, 2 * half).transpose(1, 2), values(1, 1, tokens, 2 * half)
     check_like_the_cpu(torch.mul, heads, angles)
     check_like_the_cpu(torch.add, heads, values(*heads.shape))
-    check_like_the_cpu(lambda x: -x[..., 35:], heads)
+    check_like_the_cpu(lambda x: -x[..., half:], heads)
     for dim in range(4):
-        check_like_the_cpu(lambda x, dim=dim: torch.cat([x[..., 35:], x[..., :35]], dim), heads)
-    check_like_the_cpu(torch.mul, values(45), values(2, tokens, 45))
-    check_like_the_cpu(torch.div, values(2, tokens, 45), values(2, tokens, 1))
-    check_like_the_cpu(torch.sub, values(2, tokens, 45).float(), values(tokens, 1).float())
+        check_like_the_cpu(lambda x, dim=dim: torch.cat([x[..., half:], x[..., :half]], dim), heads)
+    check_like_the_cpu(torch.mul, values(half), values(2, tokens, half))
+    check_like_the_cpu(torch.div, values(2, tokens, half), values(2, tokens, 1))
+    check_like_the_cpu(torch.sub, values(2, tokens, half).float(), values(tokens, 1).float())
 
 
 def test_results_of_operands_in_any_layout_have_the_strides_of_the_cpu(values):
@@ -234,15 +234,3 @@ def test_results_of_operands_in_any_layout_have_the_strides_of_the_cpu(values):
             assert results[0].stride() == results[1].stride(), views
             assert torch.equal(results[0].cpu(), results[1]), views
     assert torch.ops.mydev._host_kernel_calls() > before + 1000
-
-
-@pytest.mark.parametrize("size", [32, 45, 2001])
-def test_layer_norm(size, values):
-    x, weight, bias = spoiled(values(9, size)), values(size), values(size)
-    out, *moments = run_our_kernel(aten.native_layer_norm, x, [size], weight, bias, 1e-5)
-    exact, _, scale = in_float64(aten.native_layer_norm, x, [size], weight, bias, 1e-5)
-    sizes = x.double().abs()
-    assert_rounded_once(out, exact, (sizes + sizes.mean(1, True)) * scale * weight.abs() + bias.abs(), 8)
-    finite = x.isfinite().all(1)
-    theirs = aten.native_layer_norm(x[finite], [size], weight, bias, 1e-5)[1:]
-    torch.testing.assert_close([moment[finite] for moment in moments], theirs)

@@ -276,9 +276,9 @@ def test_cat(dtype):
 def test_what_is_left_to_aten_needs_no_test_here(dtype):
     x = torch.randn(1, 16, 32, 32).to("mydev", dtype)
     before = torch.ops.mydev._host_kernel_calls()
-    results = [F.conv2d(x, x.view(16, 16, 8, 8)), F.max_pool2d(x, 2)]
+    results = [F.conv2d(x, x.view(16, 16, 8, 8)), F.max_pool2d(x, 2), F.layer_norm(x, [32])]
     if dtype == torch.float64:
-        results += [x @ x, x + x, F.layer_norm(x, [32]), attend(x, x, x, None, False)[0]]
+        results += [x @ x, x + x, attend(x, x, x, None, False)[0]]
     assert all(result.dtype == dtype for result in results)
     assert torch.ops.mydev._host_kernel_calls() == before
 

@@ -22,40 +22,35 @@ Results LayerNorm(const at::Tensor& input, at::IntArrayRef shape, const Optional
                   double epsilon) {
   const int64_t size = c10::multiply_integers(shape);
   const int64_t outer_dims = input.dim() - std::ssize(shape);
-  const at::ScalarType type = input.scalar_type();
-  const auto fits = [&](const Optional& tensor) {
-    return !IsPresent(tensor) || (IsAddressable(*tensor) && tensor->scalar_type() == type && tensor->is_contiguous() &&
-                                  tensor->sizes() == shape);
-  };
-  if (!IsAddressableReal(input) || !input.is_contiguous() || size < kMinRow || outer_dims < 0 ||
-      input.sizes().slice(outer_dims) != shape || !fits(weight) || !fits(bias)) {
+  if (!IsContiguousFloat(input) || size < kMinRow || outer_dims < 0 || input.sizes().slice(outer_dims) != shape ||
+      !IsAbsentOrContiguousFloat(weight, shape) || !IsAbsentOrContiguousFloat(bias, shape)) {
     return std::nullopt;
   }
   at::DimVector moment_sizes(input.sizes());
   std::fill(moment_sizes.begin() + outer_dims, moment_sizes.end(), 1);
-  at::Tensor out = NewTensor(input.sizes(), type);
+  at::Tensor out = NewTensor(input.sizes(), at::kFloat);
   at::Tensor mean = NewTensor(moment_sizes, at::kFloat);
   at::Tensor inverse_deviation = NewTensor(moment_sizes, at::kFloat);
 
   const mydev::host::Processor processor = GetProcessor();
-  const mydev::host::NormKernels& kernels = *processor.isa->For(ElementType(type)).norm;
-  const mydev::host::TypedPointer from = Elements(input);
-  const void* scales = IsPresent(weight) ? weight->const_data_ptr() : nullptr;
-  const void* shifts = IsPresent(bias) ? bias->const_data_ptr() : nullptr;
-  const mydev::host::MutablePointer to = MutableElements(out);
+  const mydev::host::NormKernels& kernels = *processor.isa->float32().norm;
+  const float* from = Floats(input);
+  const float* scales = Floats(weight);
+  const float* shifts = Floats(bias);
+  float* to = MutableFloats(out);
   float* means = MutableFloats(mean);
   float* inverse_deviations = MutableFloats(inverse_deviation);
   processor.ForEachShare(mean.numel(), size, [&](mydev::host::Range rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const Moments moments = kernels.moments((from + row * size).data, size);
+      const Moments moments = kernels.moments(from + row * size, size);
       means[row] = moments.mean;
       inverse_deviations[row] = InverseDeviation(moments.variance, epsilon);
-      kernels.normalize((from + row * size).data, size,
+      kernels.normalize(from + row * size, size,
                         {.mean = moments.mean, .scale = inverse_deviations[row], .weights = scales, .biases = shifts},
-                        (to + row * size).data);
+                        to + row * size);
     }
   });
-  return std::tuple(std::move(out), Converted(mean, type), Converted(inverse_deviation, type));
+  return std::tuple(std::move(out), std::move(mean), std::move(inverse_deviation));
 }
 
 Moments MomentsOfPlanes(const mydev::host::NormKernels& kernels, const float* first, int64_t planes, int64_t stride,

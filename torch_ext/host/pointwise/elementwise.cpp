@@ -17,8 +17,10 @@ namespace {
 using mydev::host::Arithmetic;
 using mydev::host::Range;
 
-// Each row costs a call, so ATen is faster on shorter ones.
-constexpr int64_t kMinStridedRow = 32;
+// Each row costs us more than it does ATen, so rows must be long, or so few that the set-up saved pays for them.
+bool RowsAreWorthwhile(int64_t row_size, int64_t elements) {
+  return row_size >= 512 || (row_size >= 32 && elements <= 128 * row_size);
+}
 
 // Results inherit odd strides of dimensions of size one, which is_contiguous() overlooks.
 bool HasDefaultStrides(const at::Tensor& tensor) {
@@ -91,7 +93,9 @@ std::optional<at::Tensor> ApplyByRows(Arithmetic op, const at::Tensor& left, con
   const std::optional<Broadcast> plan = PlanBroadcast(left, other);
   if (!plan) return std::nullopt;
   const auto [out_step, left_step, right_step] = plan->rows.steps();
-  if (plan->rows.row_size() < kMinStridedRow || out_step != 1 || left_step != 1 || right_step > 1) return std::nullopt;
+  if (!RowsAreWorthwhile(plan->rows.row_size(), c10::multiply_integers(plan->sizes)) || out_step != 1 ||
+      left_step != 1 || right_step > 1)
+    return std::nullopt;
 
   at::Tensor out = NewTensor(plan->sizes, plan->strides, left.scalar_type());
   const mydev::host::Processor processor = GetProcessor();
@@ -204,16 +208,16 @@ std::optional<at::Tensor> Cat(const at::ITensorListRef& list, int64_t dim) {
   at::DimVector sizes(first.sizes());
   int64_t length = 0;
   bool contiguous = true;
-  bool long_rows = true;
+  bool by_rows = true;
   for (const at::Tensor& tensor : tensors) {
     if (!IsAddressable(tensor) || tensor.dtype() != first.dtype() || tensor.dim() != first.dim()) return std::nullopt;
     contiguous = contiguous && tensor.is_contiguous();
-    long_rows = long_rows && tensor.strides().back() == 1 && tensor.sizes().back() >= kMinStridedRow;
+    by_rows = by_rows && tensor.strides().back() == 1 && RowsAreWorthwhile(tensor.sizes().back(), tensor.numel());
     sizes[dim] = tensor.size(dim);
     if (tensor.sizes() != at::IntArrayRef(sizes)) return std::nullopt;
     length += sizes[dim];
   }
-  if (!contiguous && !long_rows) return std::nullopt;
+  if (!contiguous && !by_rows) return std::nullopt;
   sizes[dim] = length;
   const int64_t rows = c10::multiply_integers(first.sizes().slice(0, dim));
   const int64_t row_size = c10::multiply_integers(sizes) / rows;
