@@ -80,6 +80,9 @@ absl::Status CheckWithinStorage(const at::Tensor& tensor) {
   MYDEV_REQUIRE((last + 1) * tensor.itemsize() <= tensor.storage().nbytes(), kFailedPrecondition,
                 "a tensor reaches past its storage of ", tensor.storage().nbytes(),
                 " bytes, which was freed or shrunk. Resize the storage first.");
+  MYDEV_REQUIRE(tensor.storage().unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get(), kFailedPrecondition,
+                "a tensor has no memory, as after `tensor.data = ` a packed weight or another wrapper subclass. ",
+                "Use tensor.copy_() instead.");
   return absl::OkStatus();
 }
 

@@ -198,6 +198,13 @@ def test_a_write_to_a_packed_weight_is_refused(llama, write):
         write(load(llama))
 
 
+def test_a_tensor_that_takes_a_packed_weights_data_raises_when_used(llama):
+    other = torch.nn.Parameter(torch.ones(1, device="mydev"))
+    other.data = load(llama).lm_head.weight
+    with pytest.raises(RuntimeError, match="a tensor has no memory"):
+        other + 1
+
+
 def test_views_of_a_packed_weight_read_as_the_expanded_one(llama):
     weights = load(llama).lm_head.weight, load(llama, "cpu").lm_head.weight
     for view in (lambda w: w[7], lambda w: w.T[3:9, ::2], lambda w: w.view(-1, 128), lambda w: w.chunk(3)[1].double()):

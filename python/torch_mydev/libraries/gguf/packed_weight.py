@@ -71,7 +71,7 @@ class PackedWeight(torch.Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # The road through __torch_dispatch__ has the same result, and takes several times as long.
+        # The way through __torch_dispatch__ has the same result, and takes several times as long.
         if func is F.linear and not kwargs and _is_linear_layer(*args):
             return torch.ops.mydev.block_linear.default(args[0], args[1].blocks, args[1].packing.format, *args[2:])
         with torch._C.DisableTorchFunctionSubclass():
