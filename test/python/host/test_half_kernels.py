@@ -111,6 +111,13 @@ def test_a_float32_result_of_an_empty_product_and_of_bad_arguments(dtype):
             torch.mm(a, b, out_dtype=result)
 
 
+def test_autocast_leaves_an_out_dtype_alone(dtype):
+    a = torch.full((3, 3), 1 + 2**-12, device="mydev")
+    with torch.autocast("mydev", dtype):
+        results = torch.mm(a, a, out_dtype=torch.float32), torch.addmm(a, a, a, torch.float32)
+    torch.testing.assert_close(results, (a @ a, a + a @ a))
+
+
 def test_a_graph_replays_products(values):
     a, b = values(3, 40).to("mydev"), values(40, 9).to("mydev")
 

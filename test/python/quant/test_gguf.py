@@ -212,6 +212,25 @@ def test_views_of_a_packed_weight_read_as_the_expanded_one(llama):
         torch.testing.assert_close((actual + 0).cpu(), expected)
 
 
+@pytest.mark.parametrize("loading", [torch.no_grad, torch.inference_mode])
+def test_inference_mode_changes_no_result(tmp_path, loading):
+    folder = gguf_files.write(tmp_path, "qwen3moe")
+    with loading():
+        model, expanded = load(folder), load(folder, "cpu")
+    with torch.inference_mode():
+        assert error(logits(model), logits(expanded)) < ROUNDING
+        for copy_of in (lambda w: w.t().contiguous(), lambda w: w.t().reshape(-1), torch.Tensor.half, torch.Tensor.cpu):
+            actual, expected = (copy_of(each.lm_head.weight) for each in (model, expanded))
+            torch.testing.assert_close((actual + 0).cpu(), expected)
+
+
+def test_packed_experts_refuse_offsets_that_fall(tmp_path):
+    experts = load(gguf_files.write(tmp_path, "qwen3moe")).model.layers[0].mlp.experts.down_proj
+    offsets = torch.tensor([4, 2, 4, 6], dtype=torch.int32, device="mydev")
+    with pytest.raises(RuntimeError, match="'offs' must rise from 0 to at most 6, but holds 2"):
+        torch._grouped_mm(torch.ones(6, experts.shape[2], device="mydev"), experts.mT, offsets)
+
+
 def test_it_compiles_whole(llama):
     model = load(llama)
     expected = logits(load(llama, "cpu"))
@@ -237,6 +256,24 @@ def test_lora_gets_the_expanded_models_gradients_and_merges_once_expanded(llama)
         model.merge_and_unload()
     model.dequantize()
     assert error(logits(model.merge_and_unload()), logits(expanded)) < 1e-4
+
+
+@pytest.mark.filterwarnings("ignore:Setting `save_embedding_layers`")
+def test_an_adapter_of_the_head_is_saved_and_loaded(llama, tmp_path):
+    model = peft.get_peft_model(load(llama), peft.LoraConfig(target_modules=["lm_head"], init_lora_weights=False))
+    model.save_pretrained(tmp_path)
+    assert torch.equal(logits(peft.PeftModel.from_pretrained(load(llama), tmp_path)), logits(model))
+
+
+def test_ddp_trains_lora_on_top(llama):
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        model, alone, tokens = with_lora(load(llama)), with_lora(load(llama)), TOKENS.to("mydev")
+        for each in (torch.nn.parallel.DistributedDataParallel(model), alone):
+            each(tokens, labels=tokens).loss.backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    torch.testing.assert_close(*([w.grad for w in each.parameters() if w.requires_grad] for each in (model, alone)))
 
 
 def test_the_trainer_trains_lora_on_top(llama, tmp_path):
@@ -306,6 +343,8 @@ def with_entry(**changes):
         (lambda data: b"", "not a GGUF file"),
         (lambda data: data.replace(b"blk.1.ffn_up.", b"blk.0.ffn_up."), "'blk.0.ffn_up.weight' is listed twice"),
         (lambda data: data.replace(b"blk.1.ffn_up.", b"blk.1.ffn_xy."), f"'{UP}' is missing"),
+        (lambda data: data.replace(b"blk.1.ffn_norm.", b"blk.1.ffn_xxxx."), "'blk.1.ffn_norm.weight' is missing"),
+        (lambda data: data.replace(b"output_norm.", b"output_xxxx."), "'output_norm.weight' is missing"),
         (lambda data: data.replace(b"token_embd.", b"token_xxxx."), "'token_embd.weight' is missing"),
         (with_entry(rows=2**60), f"'{UP}' ends at byte"),
         (with_entry(offset=2**63), f"'{UP}' ends at byte"),

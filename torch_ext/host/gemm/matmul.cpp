@@ -198,6 +198,7 @@ bool AsksForFloat(at::ScalarType type, const Tensor& a, const Tensor& b, int64_t
 
 template <int64_t kDims>
 Tensor ProductAs(const Tensor& a, const Tensor& b, at::ScalarType type) {
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   if (AsksForFloat(type, a, b, kDims)) return WideProduct(a, b);
   return kDims == 2 ? a.mm(b) : a.bmm(b);
 }
@@ -205,6 +206,7 @@ Tensor ProductAs(const Tensor& a, const Tensor& b, at::ScalarType type) {
 template <int64_t kDims>
 Tensor AddProductAs(const Tensor& self, const Tensor& a, const Tensor& b, at::ScalarType type, const Scalar& beta,
                     const Scalar& alpha) {
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const bool widens = AsksForFloat(type, a, b, kDims);
   TORCH_CHECK(self.scalar_type() == type || self.dtype() == a.dtype(), mydev::CurrentOpName(),
               "(): self dtype must match either out_dtype or mat1 dtype, but it is ", self.scalar_type());

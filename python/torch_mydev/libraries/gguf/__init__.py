@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from torch_mydev.libraries.gguf import packed_weight  # noqa: F401 (torch.load() must know it.)
+from torch_mydev.libraries.gguf.packed_weight import PackedWeight
 from torch_mydev.patches import Function, patch
 
 _FEATURE = "keeping GGUF weights packed"
+_ADAPTERS = "saving an adapter of a GGUF model's embeddings or head"
 # Only a tokenizer's arrays have more entries.
 _LONGEST_CONFIG_ARRAY = 1024
 
@@ -38,7 +39,7 @@ def _(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         _is_loading.reset(token)
 
 
-# Every road to the file's contents starts here.
+# Every way to the file's contents starts here.
 @patch(
     "transformers.integrations.gguf.reader:read_gguf_metadata",
     feature=_FEATURE,
@@ -86,3 +87,18 @@ def _(original: Function, /, *args: Any, **kwargs: Any) -> Any:
 
         quantizer = PackingQuantizer(quantizer.quantization_config, torch.device(next(iter(device_map.values()))))
     return quantizer, config, device_map
+
+
+# Packed weights are frozen, and come from the file: no rank needs another's, and no adapter a copy.
+
+
+@patch("torch.nn.parallel.distributed:_sync_module_states", feature="DDP over a GGUF model")
+def _(original: Function, module: Any, *args: Any, params_and_buffers_to_ignore: Any, **kwargs: Any) -> Any:
+    packed = {name for name, weight in module.named_parameters() if isinstance(weight, PackedWeight)}
+    return original(module, *args, params_and_buffers_to_ignore={*params_and_buffers_to_ignore, *packed}, **kwargs)
+
+
+@patch("peft.utils.save_and_load:get_peft_model_state_dict", feature=_ADAPTERS)
+@patch("peft.peft_model:get_peft_model_state_dict", feature=_ADAPTERS)
+def _(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    return {name: value for name, value in original(*args, **kwargs).items() if not isinstance(value, PackedWeight)}

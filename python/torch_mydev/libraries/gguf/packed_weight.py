@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 
@@ -84,13 +85,18 @@ class PackedWeight(torch.Tensor):
         kwargs = kwargs or {}
         if func in _PACKED_OPS and (result := _PACKED_OPS[func](*args, **kwargs)) is not None:
             return result
+        # In inference mode, ops such as to() and reshape() arrive whole, and their schemas call them views.
+        if func.has_kernel_for_dispatch_key(_COMPOSITE):
+            return func._op_dk(_COMPOSITE, *args, **kwargs)
         for position, argument in enumerate(func._schema.arguments):
             given = args[position] if position < len(args) else kwargs.get(argument.name)
             for value in tree_leaves(given) if argument.is_write else ():
                 if isinstance(value, cls):
                     raise _refusal(f"{func.overloadpacket.__name__}()", value)
         if func.is_view and func is not aten.view.dtype:
-            return return_and_correct_aliasing(func, args, kwargs, _view(func, *args, **kwargs))
+            with torch.inference_mode(args[0].is_inference()):
+                view = _view(func, *args, **kwargs)
+            return return_and_correct_aliasing(func, args, kwargs, view)
         args, kwargs = tree_map_only(cls, expand, (args, kwargs))
         return func(*args, **kwargs)
 
@@ -232,6 +238,8 @@ def _grouped_mm(
         return None
     result = input.new_zeros(len(input), experts.shape[2])
     for blocks, (start, end) in zip(_rows(experts), itertools.pairwise([0, *offs.tolist()]), strict=True):
+        if not start <= end <= len(input):
+            raise RuntimeError(f"_grouped_mm(): 'offs' must rise from 0 to at most {len(input)}, but holds {end}.")
         if start < end:
             result[start:end] = torch.ops.mydev.block_linear(input[start:end], blocks, experts.packing.format)
     return result

@@ -232,8 +232,12 @@ def _check_shape(stored: StoredTensor, shape: tuple[int, ...], name: str, expect
 
 def _check_complete(model: Any, found: set[str], path: str, sources: dict[str, str] | None = None) -> None:
     """transformers would make up random weights. Only a task's own head, outside the numbered layers, may be new."""
-    for name in _packable_weights(model):
-        if re.search(r"\.\d+\.", name) and not found & {name, f"{model.base_model_prefix}.{name}"}:
+    vectors = {weight for weight in model.base_model.parameters() if weight.dim() == 1}
+    for name, weight in model.named_parameters():
+        if (weight in vectors or re.search(r"\.\d+\.", name)) and not found & {
+            name,
+            f"{model.base_model_prefix}.{name}",
+        }:
             raise tensor_error(path, (sources or {}).get(name, name), "is missing")
 
 
