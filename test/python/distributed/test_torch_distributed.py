@@ -40,7 +40,7 @@ class Launch:
 
     def __init__(self, folder, arguments, prefix=(), **variables):
         self.folder = folder
-        path = os.pathsep.join([str(HERE), *filter(None, [os.environ.get("PYTHONPATH")])])
+        path = os.pathsep.join([str(HERE), str(HERE.parent / "support"), *filter(None, [os.environ.get("PYTHONPATH")])])
         settings = {"MYDEV_SIM_STRICT": 1, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": 1, "PYTHONPATH": path}
         settings |= {"RANKS_FOLDER": folder, **variables}
         self.process = subprocess.Popen(
