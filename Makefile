@@ -63,6 +63,7 @@ $(PYTORCH_TESTS):
 
 bench: build
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.language_models
 
 lint: .venv/.requirements
 	$(BIN)/ruff check .

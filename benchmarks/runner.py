@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.sides import Side
+from benchmarks.worker import Worker
 
 TOLERANCE = 1e-3
 ROUND_SECONDS = 0.5
@@ -45,19 +46,21 @@ class SideFailed(Exception):
 
 
 class WorkerProcess:
-    def __init__(self, workload: str, side: Side, engine: str, pretrained: bool) -> None:
+    """Makes an object in a new process, and calls its methods there."""
+
+    def __init__(self, environment: dict[str, str], kind: type, *arguments: Any) -> None:
         self.connection, theirs = Pipe()
         self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "benchmarks.worker", str(theirs.fileno())],
                 cwd=Path(__file__).parent.parent,
-                env=os.environ | side.environment(engine),
+                env=os.environ | environment,
                 pass_fds=[theirs.fileno()],
                 stdout=self.log,
                 stderr=self.log,
             )
-        self.connection.send((workload, side, pretrained))
+        self.connection.send((kind, *arguments))
 
     def ask(self, method: str, *arguments: Any) -> Any:
         try:
@@ -90,7 +93,10 @@ def measure(workload: str, sides: list[Side], engine: str, pretrained: bool, rou
     results = {side.name: Result() for side in sides}
     with ExitStack() as stack:
         workers = {
-            side.name: stack.enter_context(closing(WorkerProcess(workload, side, engine, pretrained))) for side in sides
+            side.name: stack.enter_context(
+                closing(WorkerProcess(side.environment(engine), Worker, workload, side, pretrained))
+            )
+            for side in sides
         }
 
         def for_each(names: list[str], action: Any) -> None:

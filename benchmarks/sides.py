@@ -33,13 +33,14 @@ class Side:
         return {"MYDEV_ENGINE": engine} if self.device == "mydev" else {"MYDEV_AUTOLOAD": "0"}
 
 
+STOCK = Side("stock", "cpu")
 MYDEV = Side("mydev", "mydev")
 MYDEV_COMPILED = Side("mydev-compiled", "mydev", compiled=True)
 
 # For each engine, the baseline comes first and mydev second.
 SIDES = {
     "host": [
-        Side("stock", "cpu"),
+        STOCK,
         MYDEV,
         Side("tcmalloc", "cpu", allocator="tcmalloc_minimal"),
         Side("onnxruntime", "cpu", onnx=True),

@@ -21,6 +21,11 @@ WARM_UP_CALLS = 4
 COMPARED_CALL = 3
 
 
+def memory_status(name: str) -> int:
+    """In bytes. VmRSS is this process's resident memory, and VmHWM its peak."""
+    return 1024 * int(re.findall(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
 def onnx_step(source: Source, pretrained: bool) -> Step:
     import onnxruntime
 
@@ -73,10 +78,7 @@ class Worker:
         return (time.perf_counter() - start) / calls
 
     def facts(self) -> dict[str, Any]:
-        if self.on_gpu:
-            peak = self.module.max_memory_allocated()
-        else:
-            peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+        peak = self.module.max_memory_allocated() if self.on_gpu else memory_status("VmHWM")
         ours = self.side.device == "mydev"
         return {
             "peak_bytes": peak,
@@ -86,7 +88,8 @@ class Worker:
 
 
 def serve(connection: Connection) -> None:
-    worker = Worker(*connection.recv())
+    kind, *arguments = connection.recv()
+    worker = kind(*arguments)
     with suppress(EOFError):
         while True:
             method, *arguments = connection.recv()
