@@ -47,8 +47,9 @@ def _(original: Function, self: Any) -> torch.device:
     chosen = original(self)
     if self._n_gpu == 0 and self.distributed_state.device.type != "mydev":
         return chosen
-    # More would mean nn.DataParallel, which is CUDA's alone; torchrun spreads a Trainer over devices.
-    self._n_gpu = 1
+    # More than one means nn.DataParallel, from the first device.
+    is_alone = self.distributed_state.distributed_type == "NO" and device.current_device() == 0
+    self._n_gpu = device.device_count() if is_alone else 1
     return torch.device("mydev", device.current_device())
 
 
@@ -93,6 +94,24 @@ def _(original: Function, self: Any, model: Any, *args: Any, **kwargs: Any) -> N
     original(*call.args, **call.kwargs)
     if is_in_use() and placement is not None and isinstance(first := next(iter(placement.values())), int):
         self.device = torch.device("mydev", first)
+
+
+def _quantize_on_mydev(original: Function, self: Any, device_map: Any) -> Any:
+    if device_map is None and is_in_use():
+        device_map = {"": torch.device("mydev", device.current_device())}
+    return original(self, device_map)
+
+
+for _quantizer in ("4bit:Bnb4BitHfQuantizer", "8bit:Bnb8BitHfQuantizer"):
+    _target = f"transformers.quantizers.quantizer_bnb_{_quantizer}.update_device_map"
+    patch(_target, feature="mydev as the default device of bitsandbytes models")(_quantize_on_mydev)
+
+
+# The cache asks torch.cuda for the stream of its keys' device, whichever that is.
+@patch("torch.cuda:default_stream", feature="transformers' offloaded cache")
+def _(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    is_ours = any(getattr(argument, "type", None) == "mydev" for argument in args)
+    return (device.default_stream if is_ours else original)(*args, **kwargs)
 
 
 @patch("transformers.generation.utils:GenerationMixin._valid_auto_compile_criteria", feature="compiled generation")

@@ -1,5 +1,7 @@
 """Libraries as their users call them. Many go back to the CPU silently, so tests assert the device inside the step."""
 
+from unittest import mock
+
 import pytest
 import torch
 import transformers
@@ -134,13 +136,42 @@ def test_generate_gives_the_cpus_tokens(device, options):
     assert hasattr(model, "_compiled_call") == (options == {"cache_implementation": "static"})
 
 
-def train(model, folder, resume=None, **options):
+@pytest.mark.parametrize("cache", ["offloaded", "offloaded_static"])
+def test_an_offloaded_cache_rests_on_the_cpu_and_gives_the_same_tokens(device, cache):
+    options = {"cache_implementation": cache, "disable_compile": True, "return_dict_in_generate": True}
+    actual = gpt2().eval().to(device).generate(tokens(4).to(device), max_new_tokens=3, **options)
+    assert actual.sequences.tolist() == gpt2().eval().generate(tokens(4), max_new_tokens=3).tolist()
+    assert actual.past_key_values.layers[-1].keys.is_cpu
+
+
+@pytest.mark.host_engine
+@pytest.mark.parametrize("bits", ["load_in_4bit", "load_in_8bit"])
+def test_a_bitsandbytes_model_goes_to_mydev_unasked(tmp_path, bits):
+    gpt2().save_pretrained(tmp_path)
+    config = transformers.BitsAndBytesConfig(**{bits: True})
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, quantization_config=config)
+    assert {str(weight.device) for weight in model.parameters()} == {"mydev:0"}
+
+
+def train(model, folder, resume=None, devices=1, **options):
     rows = [{"input_ids": row, "labels": row} for seed in range(4) for row in tokens(8, seed)]
-    arguments = transformers.TrainingArguments(
-        folder, max_steps=4, save_steps=2, per_device_train_batch_size=2, learning_rate=1e-2, report_to=[], **options
-    )
-    transformers.Trainer(model, arguments, train_dataset=rows).train(resume)
+    options |= {"per_device_train_batch_size": 2 // devices, "learning_rate": 1e-2, "report_to": []}
+    with mock.patch("torch.mydev.device_count", lambda: devices):
+        arguments = transformers.TrainingArguments(folder, max_steps=4, save_steps=2, **options)
+        transformers.Trainer(model, arguments, train_dataset=rows).train(resume)
     return {name: weight.cpu() for name, weight in model.state_dict().items()}
+
+
+@pytest.mark.host_engine
+def test_the_trainer_shares_a_batch_among_the_devices(tmp_path):
+    alone, shared = (gpt2() for _ in range(2))
+    for module in (*alone.modules(), *shared.modules()):
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0
+    seen = watch(shared.lm_head)
+    actual = train(shared, tmp_path, devices=2, optim="sgd")
+    torch.testing.assert_close(actual, train(alone, tmp_path, optim="sgd"))
+    assert seen == {("mydev:0", torch.float32), ("mydev:1", torch.float32)}
 
 
 def test_the_trainer_runs_in_bf16_and_resumes_exactly_under_dropout(tmp_path):
@@ -228,13 +259,6 @@ def test_lightning_isolates_the_devices_random_state(device):
     with isolate_rng():
         inside = torch.rand(4, device=device)
     assert torch.rand(4, device=device).tolist() == inside.tolist()
-
-
-def test_data_parallel_runs_a_module_where_it_is(device):
-    model, rows = torch.nn.Linear(8, 2), noise(4, 8)
-    expected = model(rows)
-    assert torch.equal(torch.nn.DataParallel(model)(rows), expected)
-    torch.testing.assert_close(torch.nn.DataParallel(model.to(device))(rows.to(device)), expected.to(device))
 
 
 def test_a_data_loader_with_workers_hands_over_pinned_batches(device):

@@ -279,6 +279,7 @@ def test_ddp_trains_lora_on_top(llama):
 def test_the_trainer_trains_lora_on_top(llama, tmp_path):
     arguments = transformers.TrainingArguments(tmp_path, max_steps=3, learning_rate=1e-3, logging_steps=1, report_to=[])
     data = [{"input_ids": TOKENS[0], "labels": TOKENS[0]}]
+    arguments._n_gpu = 1  # Of the suite's twelve.
     trainer = transformers.Trainer(with_lora(load(llama)), arguments, train_dataset=data)
     trainer.train()
     assert trainer.state.log_history[2]["loss"] < trainer.state.log_history[0]["loss"] - 0.5

@@ -3,6 +3,7 @@
 from torch_mydev.libraries.pytorch import (
     backend_flags,
     captured_steps,
+    data_parallel,
     dlpack,
     exit,
     first_use,
@@ -18,6 +19,7 @@ from torch_mydev.libraries.pytorch import (
 def register() -> None:
     backend_flags.register()
     captured_steps.register()
+    data_parallel.register()
     dlpack.register()
     exit.register()
     first_use.register()

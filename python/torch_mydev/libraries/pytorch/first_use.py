@@ -50,9 +50,3 @@ def register() -> None:
         if _C.has_started() or index != 0:
             return original(index)
         return torch.Stream(stream_id=0, device_index=0, device_type=_DEVICE_TYPE)
-
-    # It scatters only to CUDA devices. With no accelerator, it runs the module where that is.
-    @patch("torch.nn.parallel.data_parallel:DataParallel.__init__", feature="nn.DataParallel")
-    def _(original: Function, /, *args: Any, **kwargs: Any) -> None:
-        with hidden():
-            original(*args, **kwargs)
