@@ -1,13 +1,16 @@
 #include "csrc/core/settings.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <initializer_list>
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 
 namespace mydev {
 namespace {
@@ -22,6 +25,37 @@ absl::StatusOr<T> ReadChoice(const char* name, std::initializer_list<std::pair<s
     names += Cat(names.empty() ? "" : ", ", word);
   }
   return MYDEV_ERROR(kInvalidArgument, name, " is '", value, "'. Set it to one of: ", names, ".");
+}
+
+absl::StatusOr<bool> ReadSwitch(const char* name) {
+  return ReadChoice<bool>(name, {{"0", false},
+                                 {"1", true},
+                                 {"false", false},
+                                 {"true", true},
+                                 {"off", false},
+                                 {"on", true},
+                                 {"no", false},
+                                 {"yes", true}});
+}
+
+// For a program written for CUDA: the GPUs that it lists, or one for each of torchrun's ranks.
+absl::StatusOr<int> CountExpectedGpus(std::optional<int> configured) {
+  if (!std::getenv("CUDA_VISIBLE_DEVICES")) {
+    int ranks = 1;
+    if (!absl::SimpleAtoi(ReadText("LOCAL_WORLD_SIZE"), &ranks)) ranks = 1;
+    return configured.value_or(std::clamp(ranks, 1, kMaxDevices));
+  }
+  const std::string list = ReadText("CUDA_VISIBLE_DEVICES");
+  int count = 0;
+  // As for the driver, the list ends at the first entry that names no GPU.
+  for (const absl::string_view entry : absl::StrSplit(list, ',')) {
+    unsigned ordinal = 0;
+    if (!absl::SimpleAtoi(entry, &ordinal) && !absl::StartsWith(entry, "GPU-") && !absl::StartsWith(entry, "MIG-"))
+      break;
+    ++count;
+  }
+  MYDEV_REQUIRE(count > 0, kNotFound, "No CUDA GPUs are available: CUDA_VISIBLE_DEVICES is '", list, "'.");
+  return std::min(count, configured.value_or(kMaxDevices));
 }
 
 absl::StatusOr<std::optional<size_t>> ReadByteSize(const char* name) {
@@ -74,20 +108,18 @@ absl::StatusOr<Settings> ReadSettings() {
   MYDEV_ASSIGN_OR_RETURN(
       settings.fallback,
       ReadChoice<FallbackPolicy>("MYDEV_FALLBACK", {{"warn", kWarn}, {"error", kError}, {"silent", kSilent}}));
-  MYDEV_ASSIGN_OR_RETURN(settings.sim_strict, ReadChoice<bool>("MYDEV_SIM_STRICT", {{"0", false},
-                                                                                    {"1", true},
-                                                                                    {"false", false},
-                                                                                    {"true", true},
-                                                                                    {"off", false},
-                                                                                    {"on", true},
-                                                                                    {"no", false},
-                                                                                    {"yes", true}}));
+  MYDEV_ASSIGN_OR_RETURN(settings.sim_strict, ReadSwitch("MYDEV_SIM_STRICT"));
 
-  if (const std::string count = ReadText("MYDEV_DEVICE_COUNT"); !count.empty()) {
+  const std::string count = ReadText("MYDEV_DEVICE_COUNT");
+  if (!count.empty()) {
     MYDEV_REQUIRE(absl::SimpleAtoi(count, &settings.device_count) && settings.device_count >= 1 &&
                       settings.device_count <= kMaxDevices,
                   kInvalidArgument, "MYDEV_DEVICE_COUNT is '", count, "'. Set it to a whole number from 1 to ",
                   kMaxDevices, ".");
+  }
+  if (ReadSwitch("MYDEV_REDIRECT_CUDA").value_or(false)) {
+    MYDEV_ASSIGN_OR_RETURN(settings.device_count,
+                           CountExpectedGpus(count.empty() ? std::nullopt : std::optional(settings.device_count)));
   }
   MYDEV_ASSIGN_OR_RETURN(settings.memory_limit, ReadByteSize("MYDEV_MEMORY_LIMIT"));
   settings.cache_dir = CacheDir();

@@ -5,9 +5,11 @@
 
 from pathlib import Path
 
+from torch_mydev_autoload import is_on as _is_on
+
 from torch_mydev import _registration, sim
 
-__all__ = ["cmake_prefix_path", "compare", "distribute", "interop", "patch_libraries", "sim"]
+__all__ = ["cmake_prefix_path", "compare", "distribute", "interop", "patch_libraries", "redirect_cuda", "sim"]
 __version__ = "0.1.0"
 
 cmake_prefix_path = str(Path(__file__).parent / "share" / "cmake")
@@ -18,3 +20,9 @@ _registration.register()
 from torch_mydev import distribute, interop  # noqa: E402
 from torch_mydev._compare import compare  # noqa: E402
 from torch_mydev.libraries import patch_libraries  # noqa: E402
+from torch_mydev.redirect import redirect_cuda  # noqa: E402
+
+if _is_on("MYDEV_REDIRECT_CUDA"):
+    redirect_cuda()
+else:
+    _registration.warn_beside_cuda()

@@ -1,4 +1,7 @@
-"""`python -m torch_mydev`: what runs here and why, with a short self-test."""
+"""`python -m torch_mydev`: what runs here and why, with a short self-test.
+
+`python -m torch_mydev run SCRIPT ...` and `run -m MODULE ...` run a program with "cuda" meaning mydev.
+"""
 
 import argparse
 import collections
@@ -7,8 +10,9 @@ import os
 import platform
 import sys
 from collections.abc import Callable
+from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -112,7 +116,22 @@ def _print_patches(entries: list[dict[str, Any]], in_full: bool) -> None:
                     print(f"      {entry['state']:<11}{entry['target']}")
 
 
+def _run(arguments: list[str]) -> NoReturn:
+    """In a new interpreter, so that the program finds its arguments, path and imports as `python` leaves them."""
+    if not arguments or arguments[0] in ("-h", "--help"):
+        sys.exit("usage: python -m torch_mydev run (SCRIPT | -m MODULE) [ARGUMENTS]")
+    is_installed = entry_points(group="torch.backends", name="mydev")
+    if not is_installed or os.environ.get("TORCH_DEVICE_BACKEND_AUTOLOAD", "1") != "1":
+        sys.exit(
+            "run: `import torch` would not load torch_mydev. Install it with pip and unset "
+            "TORCH_DEVICE_BACKEND_AUTOLOAD, or call torch_mydev.redirect_cuda() in the program."
+        )
+    os.execve(sys.executable, [sys.executable, *arguments], {**os.environ, "MYDEV_REDIRECT_CUDA": "1"})
+
+
 def main() -> int:
+    if sys.argv[1:2] == ["run"]:
+        _run(sys.argv[2:])
     parser = argparse.ArgumentParser(prog="python -m torch_mydev", description=__doc__)
     parser.add_argument("--json", action="store_true", help="print JSON, for a bug report")
     parser.add_argument("--patches", action="store_true", help="import the installed libraries, and list every patch")

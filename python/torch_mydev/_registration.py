@@ -20,7 +20,6 @@ def register() -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     importlib.import_module("torch_mydev.libraries.pytorch").register()
     importlib.import_module("torch_mydev.compile").register()
-    _warn_beside_cuda()
 
 
 def _check_slot_is_free() -> None:
@@ -58,7 +57,7 @@ def _register_device_module(module: ModuleType) -> None:
             sys.modules[name.replace(module.__name__, f"torch.{_NAME}", 1)] = submodule
 
 
-def _warn_beside_cuda() -> None:
+def warn_beside_cuda() -> None:
     # Unlike is_available(), the count does not open the driver.
     if torch.cuda.device_count() > 0:
         warnings.warn(

@@ -153,8 +153,8 @@ def _wrap(entry: Patch, module: ModuleType, replacement: Function) -> None:
     def patched(*args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs) if entry.problem else replacement(original, *args, **kwargs)
 
-    _skip_own_frame(patched)
-    _skip_own_frame(replacement)
+    skip_own_frame(patched)
+    skip_own_frame(replacement)
     if isinstance(existing, type):
         setattr(owner, name, _stand_in(existing, patched))
     elif isinstance(existing, functools.cached_property):
@@ -165,12 +165,13 @@ def _wrap(entry: Patch, module: ModuleType, replacement: Function) -> None:
         setattr(owner, name, type(existing)(patched) if isinstance(existing, staticmethod | classmethod) else patched)
 
 
-def _skip_own_frame(function: Function) -> None:
+def skip_own_frame(function: Function, *, with_callees: bool = False) -> None:
     """Dynamo would compile it when code that it leaves alone calls it. It can still be inlined in a traced caller."""
     # What is no plain function has no code. And a release without this call costs only a needless compilation.
     with contextlib.suppress(AttributeError, TypeError):
         frames: Any = torch._C._dynamo.eval_frame  # type: ignore[attr-defined]
-        strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+        skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+        strategy = frames._FrameExecStrategy(skip, skip if with_callees else default)
         frames.set_code_exec_strategy(function.__code__, strategy)
 
 

@@ -13,6 +13,7 @@ void BindInterop(pybind11::module_& module);
 void BindKernels(pybind11::module_& module);
 void BindMemory(pybind11::module_& module);
 void BindRandom(pybind11::module_& module);
+void BindRedirect(pybind11::module_& module);
 void BindStreams(pybind11::module_& module);
 
 }  // namespace torch_mydev

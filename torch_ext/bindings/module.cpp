@@ -9,5 +9,6 @@ PYBIND11_MODULE(_C, module) {
   torch_mydev::BindKernels(module);
   torch_mydev::BindMemory(module);
   torch_mydev::BindRandom(module);
+  torch_mydev::BindRedirect(module);
   torch_mydev::BindStreams(module);
 }

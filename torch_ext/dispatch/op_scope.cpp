@@ -9,6 +9,7 @@
 #include "torch_ext/bridge/errors.h"
 #include "torch_ext/bridge/storage.h"
 #include "torch_ext/bridge/tensors.h"
+#include "torch_ext/device/boxed.h"
 #include "torch_ext/device/startup.h"
 
 namespace torch_mydev {
@@ -143,6 +144,11 @@ void OpScope::Enter() {
   if (first_) {
     device_ = first_->device;
   } else {
+    // Only a generator of ours brings such an op here.
+    if (stray_ && std::ranges::any_of(facts_.op.schema().arguments(), IsGenerator)) [[unlikely]] {
+      Throw(MYDEV_ERROR(kInvalidArgument, "Expected a '", c10::DeviceTypeName(stray_->device.type(), true),
+                        "' device type for generator but found 'mydev'. Make the generator on the tensor's device."));
+    }
     EnsureStarted();
     device_ = bridge::ToAtenDevice(*bridge::GetDevice(device_));
   }

@@ -28,4 +28,7 @@ def install() -> None:
         torch.compiler.assume_constant_result(function)
     # Dynamo knows these under torch.accelerator's names. Not current_stream(): Dynamo's stream has no `mydev_stream`.
     for substitute in _current_device, _stream, _synchronize:
-        torch.compiler.substitute_in_graph(getattr(mydev, substitute.__name__[1:]))(substitute)
+        function = getattr(mydev, substitute.__name__[1:])
+        # Under the redirect it already knows them as torch.cuda's.
+        if function is not getattr(torch.cuda, function.__name__):
+            torch.compiler.substitute_in_graph(function)(substitute)

@@ -17,7 +17,7 @@ from torch_mydev.device import amp, devices, graphs, memory, nvtx, random, strea
 from torch_mydev.device._utils import _get_device_index, _lazy_init
 from torch_mydev.device.amp import get_amp_supported_dtype
 from torch_mydev.device.devices import *
-from torch_mydev.device.devices import _exchange_device
+from torch_mydev.device.devices import _exchange_device, _maybe_exchange_device
 from torch_mydev.device.graphed_callables import *
 from torch_mydev.device.graphs import *
 from torch_mydev.device.memory import *
@@ -26,7 +26,6 @@ from torch_mydev.device.streams import *
 from torch_mydev.kernels import compile_kernel
 
 _is_in_bad_fork = _C.in_bad_fork
-_maybe_exchange_device = _exchange_device
 
 has_half = True
 has_magma = False

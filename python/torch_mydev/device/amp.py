@@ -10,7 +10,7 @@ __all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd", "get_amp_suppor
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
     """The dtypes that autocast accepts."""
-    return [torch.float16, torch.bfloat16]
+    return [torch.float16, torch.bfloat16, torch.float32]
 
 
 class autocast(torch.amp.autocast):

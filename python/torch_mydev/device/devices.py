@@ -85,6 +85,11 @@ def _exchange_device(index: int) -> int:
     return _C.exchange_device(index)
 
 
+def _maybe_exchange_device(index: int) -> int:
+    """Dynamo needs this to be another function than the last."""
+    return _exchange_device(index)
+
+
 def set_device(device: DeviceLike) -> None:
     """Sets the calling thread's device. A negative index does nothing."""
     _exchange_device(_get_device_index(device))
@@ -132,6 +137,15 @@ class DeviceProperties:
     shared_memory_per_block_optin: int
     L2_cache_size: int
     warp_size: int = 32
+    regs_per_multiprocessor: int = 65536
+    shared_memory_per_block: int = 49152
+    is_integrated: int = 0
+    is_multi_gpu_board: int = 0
+
+    @property
+    def gcnArchName(self) -> str:
+        """The name again, as on CUDA."""
+        return self.name
 
 
 def get_device_properties(device: DeviceLike = None) -> DeviceProperties:

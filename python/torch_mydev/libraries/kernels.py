@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from torch_mydev.patches import Function, patch
 
 
@@ -12,4 +14,6 @@ from torch_mydev.patches import Function, patch
     is_optional=True,
 )
 def _(original: Function, model: Any, **options: Any) -> Any:
-    return model if options.get("device") == "mydev" else original(model, **options)
+    # Under the redirect, it is given "cuda".
+    is_ours = options.get("device") in ("mydev", "cuda") and torch.device(options["device"]).type == "mydev"
+    return model if is_ours else original(model, **options)

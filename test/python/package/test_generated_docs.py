@@ -34,6 +34,7 @@ def test_the_reference_has_every_public_name():
     assert {name for name in modules if f"torch_mydev.{name}" not in generate_docs.SECTIONS.values()} == {
         "libraries",
         "patches",
+        "redirect",
     }
 
 

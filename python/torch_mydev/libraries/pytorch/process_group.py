@@ -63,7 +63,8 @@ def _translate(backend: str) -> dist.Backend:
     """PyTorch's own choice for no backend would leave out CPU tensors, and its NCCL backend takes only CUDA's."""
     if backend in (dist.Backend.UNDEFINED, dist.Backend.NCCL):
         return dist.Backend(_NAME)
-    ours = {f"{_NAME}:nccl"} if dist.is_nccl_available() else {f"{_NAME}:nccl", "cuda:nccl"}
+    has_cuda = dist.is_nccl_available() and torch.device("cuda").type == "cuda"
+    ours = {f"{_NAME}:nccl"} if has_cuda else {f"{_NAME}:nccl", "cuda:nccl"}
     return dist.Backend(",".join(f"{_NAME}:{_NAME}" if pair in ours else pair for pair in backend.split(",")))
 
 

@@ -1,0 +1,28 @@
+"""A script for torchrun, as it would be written for GPUs."""
+
+import os
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+
+rank = int(os.environ["LOCAL_RANK"])
+torch.cuda.set_device(rank)
+assert dist.is_nccl_available() and torch.cuda.device_count() == 2
+dist.init_process_group("nccl", device_id=torch.device("cuda", rank))
+assert dist.get_backend() == dist.get_default_backend_for_device("cuda") == "nccl"
+x = torch.full((1, 2), rank + 1.0, device="cuda")
+
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2).cuda(), device_ids=[rank])
+model(x).sum().backward()
+assert model.module.weight.grad.tolist() == [[1.5, 1.5]] * 2
+
+mesh = init_device_mesh("cuda", (2,))
+model = fully_shard(torch.nn.Linear(2, 2), mesh=mesh)
+model(x).sum().backward()
+assert mesh.device_type == "cuda" and model.weight.is_cuda
+assert model.weight.grad.full_tensor().tolist() == [[1.5, 1.5]] * 2
+
+print(f"done on {x.device}")
+dist.destroy_process_group()
