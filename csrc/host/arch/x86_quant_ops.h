@@ -15,13 +15,14 @@ struct X86QuantOps {
   MYDEV_INLINE static F32x8 FromInt8(const void* from) {
     return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(static_cast<const __m128i*>(from))));
   }
+  MYDEV_INLINE static U8x32 LoadPair(const uint8_t* low, const uint8_t* high) {
+    return reinterpret_cast<U8x32>(_mm256_set_m128i(ReadAs<__m128i>(high), ReadAs<__m128i>(low)));
+  }
   MYDEV_INLINE static U8x32 LoadTwice(const uint8_t* from) {
     return reinterpret_cast<U8x32>(_mm256_broadcastsi128_si256(ReadAs<__m128i>(from)));
   }
-  MYDEV_INLINE static I32x8 WidenHalf(U8x32 bytes, int half) {
-    const auto both = reinterpret_cast<__m256i>(bytes);
-    return reinterpret_cast<I32x8>(
-        _mm256_cvtepi8_epi16(half == 0 ? _mm256_castsi256_si128(both) : _mm256_extracti128_si256(both, 1)));
+  MYDEV_INLINE static I32x8 WidenInt8(const uint8_t* from) {
+    return reinterpret_cast<I32x8>(_mm256_cvtepi8_epi16(ReadAs<__m128i>(from)));
   }
 
   MYDEV_INLINE static I32x8 MultiplyInt8(I32x8 a, I32x8 b) {

@@ -4,12 +4,34 @@
 #include <cstdint>
 
 #include "csrc/host/quant/kernels.h"
+#include "csrc/host/quant/quant_ops.h"
 #include "csrc/host/simd.h"
 
 namespace mydev::host {
 
 // The processor's own prefetcher stops at the end of each page.
 inline constexpr int64_t kWeightPrefetchBytes = 1024;
+
+// `add` gets two columns, one from each half of the range, and adds their products with each row to the lanes of its
+// sums. So they share the loads of x, and memory serves two streams.
+template <int kRows, class Add>
+MYDEV_INLINE void ForEachTwoColumns(const QuantGemv& shared, Add add) {
+  const QuantGemv gemv = shared;
+  const int64_t stride = gemv.weights->columns;
+  const int64_t gap = (gemv.end - gemv.begin) / 2;
+  for (int64_t column = gemv.begin; column + gap < gemv.end; ++column) {
+    const int64_t columns[] = {column, column + gap};
+    F32x8 sums[kRows][2];
+    MYDEV_UNROLL for (int r = 0; r < kRows; ++r) sums[r][0] = sums[r][1] = F32x8{};
+    add(columns, sums);
+    MYDEV_UNROLL for (int r = 0; r < kRows; ++r) {
+      const auto totals = SumsOf(sums[r][0], sums[r][1]);
+      MYDEV_UNROLL for (int c = 0; c < 2; ++c) {
+        gemv.out[r * stride + columns[c]] = gemv.bias != nullptr ? totals[c] + gemv.bias[columns[c]] : totals[c];
+      }
+    }
+  }
+}
 
 // Covers the rows with passes of 4, 2 and 1. `Pass::Run<kRows>` has a GEMV of that many.
 template <class Pass>

@@ -21,8 +21,9 @@ struct IntegerLoops {
   using Integer = std::conditional_t<kWide, int16_t, int8_t>;
   static constexpr int64_t kGroupSize = Format::kGroupSize;
   static constexpr int64_t kGroupWords = kGroupSize * sizeof(Integer) / 4;
-  static constexpr int64_t kChunkWords = kChunk * sizeof(Integer) / 4;
-  static constexpr int64_t kChunkGroups = kChunk / kGroupSize;
+  static constexpr int kPieces = kGroupSize / kPiece;
+  static constexpr int64_t kPieceWords = kGroupWords / kPieces;
+  static constexpr int kStepPairs = kStepGroups / 2;
   // The micro-kernel sums half a group in 16 bits. That may wrap on the way, but with centred weights the result fits.
   static constexpr int kCentre = kWide ? 0 : 1 << (Format::kBits - 1);
   static_assert(kCentre * 127 * kGroupSize / 2 < 1 << 15 && (Format::kHasOffsets || Format::kZero == kCentre));
@@ -37,139 +38,216 @@ struct IntegerLoops {
     if (group < groups) body(step, group, static_cast<int>(groups - group));
   }
 
+  // Where a piece of a group starts, in words.
+  MYDEV_INLINE static int64_t WordOf(int64_t group, int64_t piece = 0) {
+    return (group & ~1) * kGroupWords + (2 * piece + (group & 1)) * kPieceWords;
+  }
+
   static void Decode(const PackedWeights& weights, int64_t row, int64_t begin, int64_t count, float* out) {
     const auto decode = [&](int64_t number, int64_t first, int groups) __attribute__((always_inline)) {
-      const Format format(weights.data + row * weights.row_bytes, number);
-      const StepScales step = format.Scales(groups);
-      for (int chunk = 0; chunk * kChunkGroups < groups; ++chunk) {
-        const U8x32 integers = format.Integers(chunk) - Format::kZero;
-        MYDEV_UNROLL for (int i = 0; i < kChunk; i += 8) {
-          const int group = chunk * kChunkGroups + i / kGroupSize;
-          const F32x8 scaled = V::FromInt8(reinterpret_cast<const uint8_t*>(&integers) + i) * step.scales[group];
-          WriteTo(out + first * kGroupSize + int64_t{chunk} * kChunk + i,
-                  Format::kHasOffsets ? scaled + step.offsets[group] : scaled);
+      const Format format(weights.data + row * weights.row_bytes, number, groups);
+      const StepScales step = format.Scales();
+      for (int pair = 0; 2 * pair < groups; ++pair) {
+        MYDEV_UNROLL for (int piece = 0; piece < kPieces; ++piece) {
+          const U8x32 integers = format.Integers(pair, piece) - Format::kZero;
+          MYDEV_UNROLL for (int64_t i = 0; i < 2 * kPiece; i += 8) {
+            const int group = 2 * pair + i / kPiece;
+            if (group == groups) break;
+            const F32x8 scaled = V::FromInt8(reinterpret_cast<const uint8_t*>(&integers) + i) * step.scales[group];
+            WriteTo(out + (first + group) * kGroupSize + piece * kPiece + i % kPiece,
+                    Format::kHasOffsets ? scaled + step.offsets[group] : scaled);
+          }
         }
       }
     };
     ForEachStep(begin / kGroupSize, count / kGroupSize, decode);
   }
 
-  // Its inner loops are for the compiler to vectorise.
-  static void Quantize(const float* x, int64_t groups, const Activations& out) {
+  // The largest magnitude of each group of a step, as bits. Among those, NaNs are the largest of all.
+  MYDEV_INLINE static I32x8 LargestBits(const float* x, int groups) {
+    const auto larger = [](I32x8 a, I32x8 b) __attribute__((always_inline)) { return a > b ? a : b; };
+    I32x8 largest[kStepGroups];
+    MYDEV_UNROLL for (int group = 0; group < kStepGroups; ++group) {
+      largest[group] = I32x8{};
+      MYDEV_UNROLL for (int i = 0; i < kGroupSize; i += 8) {
+        if (group < groups)
+          largest[group] = larger(largest[group], ReadAs<I32x8>(x + group * kGroupSize + i) & 0x7fffffff);
+      }
+    }
+    const auto quad = [&](int i) __attribute__((always_inline)) {
+      return FoldLanes(FoldPairs(largest[i], largest[i + 1], larger), FoldPairs(largest[i + 2], largest[i + 3], larger),
+                       larger);
+    };
+    const I32x8 low = quad(0), high = quad(4);
+    return larger(__builtin_shufflevector(low, high, 0, 1, 2, 3, 12, 13, 14, 15),
+                  __builtin_shufflevector(low, high, 4, 5, 6, 7, 8, 9, 10, 11));
+  }
+
+  static void Quantize(const float* x, int64_t count, const Activations& activations) {
     constexpr float kLargest = kWide ? 32767 : 127;
     constexpr float kRounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
-    for (int64_t group = 0; group < groups; ++group, x += kGroupSize) {
-      int32_t largest_bits = 0;  // As integers, NaNs are the largest of all.
-      for (int i = 0; i < kGroupSize; ++i) {
-        const int32_t bits = ReadAs<int32_t>(x + i) & 0x7fffffff;
-        largest_bits = bits > largest_bits ? bits : largest_bits;
+    const Activations out = activations;
+    const auto quantize = [&](int64_t /*step*/, int64_t first, int groups) __attribute__((always_inline)) {
+      const float* from = x + first * kGroupSize;
+      const I32x8 bits = LargestBits(from, groups);
+      const auto largest = reinterpret_cast<F32x8>(bits);
+      const F32x8 scales = bits < 0x7f800000 ? largest / kLargest : __builtin_nanf("");
+      const F32x8 inverses = largest > 0x1p-112F ? kLargest / largest : 0;
+      WriteTo(out.scales + first, scales);
+      for (int group = 0; group < groups; ++group) {
+        MYDEV_UNROLL for (int piece = 0; piece < kPieces; ++piece, from += kPiece) {
+          const auto low = reinterpret_cast<U16x16>(ReadAs<F32x8>(from) * inverses[group] + kRounder);
+          const auto high = reinterpret_cast<U16x16>(ReadAs<F32x8>(from + 8) * inverses[group] + kRounder);
+          const U16x16 integers =
+              __builtin_shufflevector(low, high, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+          WriteTo(out.words + WordOf(first + group, piece),
+                  __builtin_convertvector(integers, typename VectorOf<Integer, kPiece>::Type));
+        }
       }
-      const auto largest = __builtin_bit_cast(float, largest_bits);
-      const float inverse = largest > 0x1p-112F ? kLargest / largest : 0;
-      Integer integers[kGroupSize];
-      for (int i = 0; i < kGroupSize; ++i) {
-        integers[i] = static_cast<Integer>(__builtin_bit_cast(int32_t, x[i] * inverse + kRounder));
+      if (groups % 2 != 0) {
+        MYDEV_UNROLL for (int piece = 0; piece < kPieces; ++piece) {
+          WriteTo(out.words + WordOf(first + groups, piece), typename VectorOf<Integer, kPiece>::Type{});
+        }
       }
-      __builtin_memcpy(out.words + group * kGroupWords, integers, sizeof(integers));
-      out.scales[group] = largest_bits < 0x7f800000 ? largest / kLargest : __builtin_nanf("");
-      if constexpr (!kWide) {
-        I32x8 words = {};
-        __builtin_memcpy(&words, integers, sizeof(integers));
-        auto pairs = reinterpret_cast<U16x16>(V::MultiplyInt8(I32x8{} + 0x01010101, words));
-        auto half = __builtin_shufflevector(pairs, pairs, 0, 1, 2, 3, 4, 5, 6, 7) +
-                    __builtin_shufflevector(pairs, pairs, 8, 9, 10, 11, 12, 13, 14, 15);
-        half += __builtin_shufflevector(half, half, 4, 5, 6, 7, 0, 1, 2, 3);
-        half += __builtin_shufflevector(half, half, 2, 3, 0, 1, 6, 7, 4, 5);
-        out.sums[group] = out.scales[group] * static_cast<int16_t>(half[0] + half[1]);
-        out.starts[group] = __builtin_bit_cast(VectorOf<int32_t, 4>::Type, -half * uint16_t{kCentre})[0];
+    };
+    ForEachStep(0, count, quantize);
+    if constexpr (!kWide) {
+      const auto sum = [&](int64_t /*step*/, int64_t first, int groups) __attribute__((always_inline)) {
+        const auto ones = [](int, int, int) __attribute__((always_inline)) { return U8x32{} + 1; };
+        PairSums pairs[1];
+        MultiplyPairs(ones, out.words + first * kGroupWords, groups, pairs);
+        const I32x8 halves = InGroupOrder(FoldLanes(Folded(pairs[0], 0), Folded(pairs[0], 2), kAddInt16));
+        WriteTo(out.sums + first, __builtin_convertvector(Widened(halves), F32x8) * ReadAs<F32x8>(out.scales + first));
+        WriteTo(out.starts + first, -reinterpret_cast<U16x16>(halves) * uint16_t{kCentre});
+      };
+      ForEachStep(0, count, sum);
+    }
+  }
+
+  // For each pair of a step, 16-bit sums of products: those of its first group in the low half.
+  using PairSums = I32x8[kStepPairs];
+
+  template <int kColumns>
+  MYDEV_INLINE static void MultiplyPairs(auto integers, const float* words, int groups, PairSums (&sums)[kColumns]) {
+    MYDEV_UNROLL for (int i = 0; i < kColumns * kStepPairs; ++i) sums[i / kStepPairs][i % kStepPairs] = I32x8{};
+    MYDEV_UNROLL for (int pair = 0; pair < kStepPairs; ++pair) {
+      if (2 * pair >= groups) break;
+      I32x8 x[kPieces];
+      MYDEV_UNROLL for (int i = 0; i < kPieces; ++i) x[i] = V::Settled(ReadAs<I32x8>(words + WordOf(2 * pair, i)));
+      MYDEV_UNROLL for (int c = 0; c < kColumns; ++c) {
+        MYDEV_UNROLL for (int i = 0; i < kPieces; ++i) {
+          sums[c][pair] =
+              kAddInt16(sums[c][pair], V::MultiplyInt8(reinterpret_cast<I32x8>(integers(c, pair, i)), x[i]));
+        }
+        sums[c][pair] = V::Settled(sums[c][pair]);
       }
     }
-    for (int64_t group = groups; group % kStepGroups != 0; ++group) out.scales[group] = out.sums[group] = 0;
   }
 
-  // Each lane gets four products of a chunk.
-  MYDEV_INLINE static I32x8 DotChunk(U8x32 integers, const float* words) {
-    if constexpr (kWide) {
-      return V::MultiplyInt16(V::WidenHalf(integers, 0), ReadAs<I32x8>(words)) +
-             V::MultiplyInt16(V::WidenHalf(integers, 1), ReadAs<I32x8>(words + 8));
+  MYDEV_INLINE static I32x8 Folded(const PairSums& sums, int pair) {
+    return FoldPairs(sums[pair], sums[pair + 1], kAddInt16);
+  }
+  MYDEV_INLINE static I32x8 Widened(I32x8 halves) { return V::MultiplyInt16(halves, I32x8{} + 0x10001); }
+  MYDEV_INLINE static I32x8 InGroupOrder(I32x8 folded) {
+    return __builtin_shufflevector(folded, folded, 0, 4, 1, 5, 2, 6, 3, 7);
+  }
+
+  // A lane for each group. The sums stay in 16 bits for as long as they fit.
+  MYDEV_INLINE static F32x8 GroupSums(const PairSums& sums) {
+    constexpr int kLargest = ((1 << Format::kBits) - 1) * 127 * kGroupSize;
+    static_assert(kLargest / 4 < 1 << 15);
+    const I32x8 low = Folded(sums, 0), high = Folded(sums, 2);
+    const I32x8 folded = kLargest / 2 < 1 << 15 ? Widened(FoldLanes(low, high, kAddInt16))
+                                                : FoldLanes(Widened(low), Widened(high), kAddInt32);
+    return __builtin_convertvector(InGroupOrder(folded), F32x8);
+  }
+
+  // Adds a step's products to the sums. `format` gives the decoder of each column.
+  template <int kRows>
+  MYDEV_INLINE static void AddStep(auto format, const Activations& x, int groups, F32x8 (&sums)[kRows][2]) {
+    const auto integers = [&](int c, int pair, int piece)
+                              __attribute__((always_inline)) { return format(c).Integers(pair, piece); };
+    MYDEV_UNROLL for (int r = 0; r < kRows; ++r) {
+      PairSums pairs[2];
+      MultiplyPairs(integers, x.At(r).words, groups, pairs);
+      const auto x_sums = ReadAs<F32x8>(x.At(r).sums);
+      MYDEV_UNROLL for (int c = 0; c < 2; ++c) {
+        const StepScales own = format(c).Scales();
+        const F32x8 dots = GroupSums(pairs[c]) * ReadAs<F32x8>(x.At(r).scales);
+        sums[r][c] += Format::kHasOffsets ? own.scales * dots + own.offsets * x_sums
+                                          : own.scales * (dots - float{Format::kZero} * x_sums);
+      }
     }
-    return V::MultiplyInt16(V::MultiplyInt8(reinterpret_cast<I32x8>(integers), ReadAs<I32x8>(words)),
-                            I32x8{} + 0x10001);
   }
 
-  // The scale of each lane of DotChunk().
-  MYDEV_INLINE static F32x8 ChunkScale(const float* step_scales, int64_t chunk) {
-    const F32x8 first = step_scales[chunk * kChunkGroups] - F32x8{};
-    if constexpr (kChunkGroups == 1) return first;
-    const F32x8 second = V::Settled(step_scales[chunk * kChunkGroups + 1] - F32x8{});
-    return __builtin_shufflevector(V::Settled(first), second, 0, 1, 2, 3, 12, 13, 14, 15);
+  // The same where products have 32 bits, and so are scaled unfolded.
+  template <int kRows>
+  MYDEV_INLINE static void AddWideStep(auto format, const Activations& x, int groups, F32x8 (&sums)[kRows][2]) {
+    float scales[kRows][2][kStepGroups];
+    MYDEV_UNROLL for (int c = 0; c < 2; ++c) {
+      const F32x8 own = format(c).Scales().scales;
+      MYDEV_UNROLL for (int r = 0; r < kRows; ++r) WriteTo(scales[r][c], own * ReadAs<F32x8>(x.At(r).scales));
+    }
+    asm("" : "+m"(scales));  // A broadcast from memory is free, and one from a register is not.
+    MYDEV_UNROLL for (int group = 0; group < kStepGroups; ++group) {
+      if (group >= groups) break;
+      I32x8 wide[2][2];
+      MYDEV_UNROLL for (int i = 0; i < 4; ++i) wide[i / 2][i % 2] =
+          V::WidenInt8(format(i / 2).Body(group) + i % 2 * kPiece);
+      MYDEV_UNROLL for (int r = 0; r < kRows; ++r) {
+        const I32x8 low = V::Settled(ReadAs<I32x8>(x.At(r).words + WordOf(group, 0)));
+        const I32x8 high = V::Settled(ReadAs<I32x8>(x.At(r).words + WordOf(group, 1)));
+        MYDEV_UNROLL for (int c = 0; c < 2; ++c) {
+          const I32x8 dot = V::MultiplyInt16(wide[c][0], low) + V::MultiplyInt16(wide[c][1], high);
+          sums[r][c] = V::Settled(sums[r][c] + __builtin_convertvector(dot, F32x8) * scales[r][c][group]);
+        }
+      }
+    }
   }
 
-  // The GEMV. A single row meets two columns at once, one from each half of the range, so that they share its loads.
+  // The GEMV.
   template <int kRows>
   static void Run(const QuantGemv& gemv) {
-    constexpr int kColumns = kRows == 1 ? 2 : 1;
-    constexpr int kChains = 4 / (kRows * kColumns);
     const PackedWeights weights = *gemv.weights;
     const Activations x = gemv.x;
-    const int64_t gap = (gemv.end - gemv.begin) / 2 * (kColumns - 1);
-    for (int64_t column = gemv.begin; column + gap < gemv.end; ++column) {
-      const auto row_of = [&](int c) { return weights.data + (column + c * gap) * weights.row_bytes; };
-      F32x8 sums[kColumns][kRows][kChains];
-      MYDEV_UNROLL for (int i = 0; i < 4; ++i) sums[i / kChains / kRows][i / kChains % kRows][i % kChains] = F32x8{};
-      const auto add_step = [&](int64_t step, int64_t first, int groups) __attribute__((always_inline)) {
-        float scales[kColumns][kRows][kStepGroups];
-        MYDEV_UNROLL for (int c = 0; c < kColumns; ++c) {
-          const uint8_t* ahead = row_of(c) + step * Format::kStepBytes + kWeightPrefetchBytes;
-          MYDEV_UNROLL for (int64_t i = 0; i < Format::kStepBytes; i += kCacheLine) PrefetchToL1(ahead + i);
-          const StepScales own = Format(row_of(c), step).Scales(groups);
-          const F32x8 offsets = Format::kHasOffsets ? own.offsets : own.scales * float{-Format::kZero};
-          MYDEV_UNROLL for (int r = 0; r < kRows; ++r) {
-            WriteTo(scales[c][r], own.scales * ReadAs<F32x8>(x.At(r, first).scales));
-            if constexpr (!kWide) sums[c][r][kChains - 1] += offsets * ReadAs<F32x8>(x.At(r, first).sums);
-          }
-        }
-        asm("" : "+m"(scales));  // A broadcast from memory is free, and one from a register is not.
-        MYDEV_UNROLL for (int chunk = 0; chunk < kStepGroups / kChunkGroups; ++chunk) {
-          if (chunk * kChunkGroups >= groups) break;
-          MYDEV_UNROLL for (int c = 0; c < kColumns; ++c) {
-            const U8x32 integers = Format(row_of(c), step).Integers(chunk);
-            MYDEV_UNROLL for (int r = 0; r < kRows; ++r) {
-              const I32x8 dot = DotChunk(integers, x.At(r).words + first * kGroupWords + chunk * kChunkWords);
-              F32x8& sum = sums[c][r][chunk % kChains];
-              sum = V::Settled(sum + __builtin_convertvector(dot, F32x8) * ChunkScale(scales[c][r], chunk));
+    ForEachTwoColumns<kRows>(
+        gemv, [&](const int64_t (&columns)[2], F32x8(&sums)[kRows][2]) __attribute__((always_inline)) {
+          const uint8_t* rows[] = {weights.data + columns[0] * weights.row_bytes,
+                                   weights.data + columns[1] * weights.row_bytes};
+          const auto add_step = [&](int64_t step, int64_t first, int groups) __attribute__((always_inline)) {
+            MYDEV_UNROLL for (int64_t i = 0; i < Format::kStepBytes; i += kCacheLine) {
+              if (i * kStepGroups >= groups * Format::kStepBytes) break;
+              MYDEV_UNROLL for (const uint8_t* row : rows)
+                  PrefetchToL1(row + step * Format::kStepBytes + kWeightPrefetchBytes + i);
             }
-          }
-        }
-      };
-      ForEachStep(0, weights.depth / kGroupSize, add_step);
-      MYDEV_UNROLL for (int c = 0; c < kColumns; ++c) {
-        const int64_t at = column + c * gap;
-        const float bias = gemv.bias != nullptr ? gemv.bias[at] : 0;
-        MYDEV_UNROLL for (int r = 0; r < kRows; ++r) {
-          MYDEV_UNROLL for (int chain = 1; chain < kChains; ++chain) sums[c][r][0] += sums[c][r][chain];
-          gemv.out[r * weights.columns + at] = SumOf(sums[c][r][0]) + bias;
-        }
-      }
-    }
+            const auto format = [&](int c) __attribute__((always_inline)) { return Format(rows[c], step, groups); };
+            if constexpr (kWide) {
+              AddWideStep(format, x.At(0, first, first * kGroupWords), groups, sums);
+            } else {
+              AddStep(format, x.At(0, first, first * kGroupWords), groups, sums);
+            }
+          };
+          ForEachStep(0, weights.depth / kGroupSize, add_step);
+        });
   }
 
   static void Unpack(const uint8_t* row, int64_t first_group, int64_t count, const Unpacked& unpacked) {
     const Unpacked out = unpacked;
     const auto unpack = [&](int64_t number, int64_t first, int groups) __attribute__((always_inline)) {
-      const Format format(row, number);
-      const StepScales step = format.Scales(groups);
+      const Format format(row, number, groups);
+      const StepScales step = format.Scales();
       WriteTo(out.scales + first, step.scales);
       if constexpr (Format::kHasOffsets) WriteTo(out.offsets + first, step.offsets + step.scales * float{kCentre});
-      MYDEV_UNROLL for (int chunk = 0; chunk < kStepGroups / kChunkGroups; ++chunk) {
-        if (chunk * kChunkGroups >= groups) break;
-        const U8x32 integers = format.Integers(chunk);
-        float* to = out.words + first * kGroupWords + chunk * kChunkWords;
-        if constexpr (kWide) {
-          WriteTo(to, V::WidenHalf(integers, 0));
-          WriteTo(to + 8, V::WidenHalf(integers, 1));
-        } else {
-          WriteTo(to, integers);
+      MYDEV_UNROLL for (int pair = 0; pair < kStepPairs; ++pair) {
+        if (2 * pair >= groups) break;
+        MYDEV_UNROLL for (int piece = 0; piece < kPieces; ++piece) {
+          float* to = out.words + first * kGroupWords + WordOf(2 * pair, piece);
+          if constexpr (kWide) {
+            WriteTo(to, V::WidenInt8(format.Body(2 * pair) + piece * kPiece));
+            WriteTo(to + kPieceWords, V::WidenInt8(format.Body(2 * pair + 1) + piece * kPiece));
+          } else {
+            WriteTo(to, format.Integers(pair, piece));
+          }
         }
       }
     };
@@ -187,13 +265,18 @@ struct IntegerLoops {
     Vec<V> totals[kTileRows][kVectors];
     MYDEV_UNROLL for (int i = 0; i < kTileRows * kVectors; ++i) totals[i / kVectors][i % kVectors] = Vec<V>{};
     for (int64_t group = 0; group < tile.groups; ++group) {
+      // Left to itself, the compiler works out each load's address anew.
+      const float* rows[kTileRows];
+      MYDEV_UNROLL for (int r = 0; r < kTileRows; ++r) rows[r] = Opaque(x.At(r).words + WordOf(group));
+      const float* const columns = Opaque(panel.words + WordOf(group) * kWidth);
       Sum sums[kTileRows][kVectors];
       MYDEV_UNROLL for (int64_t word = 0; word < kGroupWords; ++word) {
-        const float* from = panel.words + (group * kGroupWords + word) * kWidth;
+        const int64_t at = WordOf(0, word / kPieceWords) + word % kPieceWords;
+        const float* from = columns + at * kWidth;
         Words b[kVectors];
         MYDEV_UNROLL for (int v = 0; v < kVectors; ++v) b[v] = V::Settled(ReadAs<Words>(from + v * V::kLanes));
         MYDEV_UNROLL for (int r = 0; r < kTileRows; ++r) {
-          const Words a = Words{} + ReadAs<int32_t>(x.At(r).words + group * kGroupWords + word);
+          const Words a = Words{} + ReadAs<int32_t>(rows[r] + at);
           MYDEV_UNROLL for (int v = 0; v < kVectors; ++v) {
             if (word == 0) sums[r][v] = kWide ? Sum{} : reinterpret_cast<Sum>(Words{} + x.At(r).starts[group]);
             const Words products = kWide ? V::MultiplyInt16(b[v], a) : V::MultiplyInt8(b[v], a);

@@ -3,12 +3,16 @@
 #include <cstdint>
 #include <string_view>
 
+#include "csrc/host/instruction_set.h"
+
 namespace mydev::host {
 
 // Weights are decoded this many at a time.
 inline constexpr int kChunk = 32;
 // A group is the weights that share a scale, and a step is the groups whose scales are decoded at once.
 inline constexpr int kStepGroups = 8;
+// Groups are taken in pairs, a piece of this many weights from each in turn. Their integers are stored in that order.
+inline constexpr int64_t kPiece = 16;
 
 // weights[columns, depth] in some format. Each row holds the weights of one column of a product.
 struct PackedWeights {
@@ -26,6 +30,8 @@ struct PackedWeights {
   const uint8_t* scale_indices = nullptr;
   const float* scale_code = nullptr;
   float scale_offset = 0;
+  // The int4 tiles have these instead: [blocks in a row, columns, 2].
+  TypedPointer scales_and_zeros = {};
 };
 
 // Rows of integers with a scale for each group. A word is 4 bytes: two 16-bit integers, or four 8-bit ones.

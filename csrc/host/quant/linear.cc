@@ -143,7 +143,7 @@ class IntegerWorker {
         isa_.float32().gemm->transpose(rows + from, kUnpackedRowSize, isa_.lanes, count, to, isa_.panel_width, false);
       };
       const Unpacked panel = PanelAt(j);
-      transpose(0, groups.size() * kernels_.group_words, panel.words);
+      transpose(0, RoundUp(groups.size(), 2) * kernels_.group_words, panel.words);
       transpose(kBlockWords, RoundUp(groups.size(), kStepGroups), panel.scales);
       if (kernels_.has_offsets)
         transpose(kBlockWords + kBlockGroups, RoundUp(groups.size(), kStepGroups), panel.offsets);
@@ -256,16 +256,16 @@ absl::Status Multiply(const Processor& processor, const QuantLinear& linear) {
   return as_integers ? MultiplyIntegers(processor, linear) : MultiplyFloats(processor, linear);
 }
 
-void Dequantize(const Processor& processor, const QuantKernels& kernels, const PackedWeights& weights,
+void Dequantize(const Processor& processor, const QuantKernels& kernels, const PackedWeights& weights, Range rows,
                 MutablePointer out) {
-  processor.ForEachShare(weights.columns, weights.depth, [&](Range rows) {
+  processor.ForEachShare(rows.size(), weights.depth, [&](Range share) {
     alignas(kCacheLine) float staged[kStagedFloats];
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
+    for (int64_t row = share.begin; row < share.end; ++row) {
       for (int64_t k = 0; k < weights.depth; k += kStagedFloats) {
         const int64_t count = std::min(kStagedFloats, weights.depth - k);
         void* to = (out + (row * weights.depth + k)).data;
         const bool direct = out.dtype == DType::kFloat32;
-        kernels.decode(weights, row, k, count, direct ? static_cast<float*>(to) : staged);
+        kernels.decode(weights, rows.begin + row, k, count, direct ? static_cast<float*>(to) : staged);
         if (!direct) processor.isa->For(out.dtype).pointwise->narrow(staged, to, count);
       }
     }

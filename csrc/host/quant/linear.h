@@ -27,8 +27,8 @@ struct QuantLinear {
 
 absl::Status Multiply(const Processor& processor, const QuantLinear& linear);
 
-// out[columns, depth], for a depth of whole chunks. With no instruction set, `out` must be float32.
-void Dequantize(const Processor& processor, const QuantKernels& kernels, const PackedWeights& weights,
+// out[rows.size(), depth], for a depth of whole chunks. With no instruction set, `out` must be float32.
+void Dequantize(const Processor& processor, const QuantKernels& kernels, const PackedWeights& weights, Range rows,
                 MutablePointer out);
 
 }  // namespace mydev::host

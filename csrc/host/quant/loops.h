@@ -36,6 +36,11 @@ consteval QuantKernels FloatFormat(std::string_view name) {
   return {name, DecodeFloats<Format>, GemvInPasses<FloatGemv<Format>>};
 }
 
+template <class Loops>
+consteval QuantKernels TileFormat(std::string_view name) {
+  return {name, Loops::Decode, GemvInPasses<Loops>};
+}
+
 // V is a vector type, or PortableQuantOps for the decoders alone.
 template <class V>
 inline constexpr QuantKernels kQuantKernels[] = {
@@ -49,9 +54,9 @@ inline constexpr QuantKernels kQuantKernels[] = {
     IntegerFormat<V, SixBitBlocks<V>>("Q6_K"),
     FloatFormat<Int8Rows<V>>("int8"),
     FloatFormat<CodebookRows<V>>("4bit"),
-    FloatFormat<Int4Tiles<V, 2>>("int4_tiles_2"),
-    FloatFormat<Int4Tiles<V, 4>>("int4_tiles_4"),
-    FloatFormat<Int4Tiles<V, 8>>("int4_tiles_8"),
+    TileFormat<Int4Tiles<V, 2>>("int4_tiles_2"),
+    TileFormat<Int4Tiles<V, 4>>("int4_tiles_4"),
+    TileFormat<Int4Tiles<V, 8>>("int4_tiles_8"),
 };
 
 }  // namespace mydev::host

@@ -1,6 +1,6 @@
 // What the loops for quantised weights need of a vector type, beyond simd.h.
 //
-// Formats are laid out in chunks of 32 weights, so decoders use vectors of 32 bytes on every instruction set.
+// Formats are laid out in blocks of 32 weights, so decoders use vectors of 32 bytes on every instruction set.
 #pragma once
 
 #include <cstdint>
@@ -28,11 +28,37 @@ MYDEV_INLINE void WriteTo(void* to, T value) {
   __builtin_memcpy(to, &value, sizeof(T));
 }
 
-MYDEV_INLINE float SumOf(F32x8 value) {
-  const auto half =
-      __builtin_shufflevector(value, value, 0, 1, 2, 3) + __builtin_shufflevector(value, value, 4, 5, 6, 7);
-  const auto quarter = half + __builtin_shufflevector(half, half, 2, 3, 2, 3);
-  return quarter[0] + quarter[1];
+// A pointer that the compiler must hold in a register of its own.
+template <class T>
+MYDEV_INLINE T* Opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
+// The first lane of the result is the sum of a's, and the second that of b's.
+MYDEV_INLINE auto SumsOf(F32x8 a, F32x8 b) {
+  const F32x8 both = __builtin_shufflevector(a, b, 0, 8, 1, 9, 4, 12, 5, 13) +
+                     __builtin_shufflevector(a, b, 2, 10, 3, 11, 6, 14, 7, 15);
+  const auto half = __builtin_shufflevector(both, both, 0, 1, 2, 3) + __builtin_shufflevector(both, both, 4, 5, 6, 7);
+  return half + __builtin_shufflevector(half, half, 2, 3, 2, 3);
+}
+
+inline constexpr auto kAddInt32 = [](I32x8 a, I32x8 b) __attribute__((always_inline)) { return a + b; };
+inline constexpr auto kAddInt16 = [](I32x8 a, I32x8 b) __attribute__((always_inline)) {
+  return reinterpret_cast<I32x8>(reinterpret_cast<U16x16>(a) + reinterpret_cast<U16x16>(b));
+};
+
+// FoldLanes(FoldPairs(a, b), FoldPairs(c, d)) has, in each half, the four lanes there of a, of b, of c and of d
+// combined.
+MYDEV_INLINE I32x8 FoldPairs(I32x8 a, I32x8 b, auto combine) {
+  return combine(__builtin_shufflevector(a, b, 0, 1, 8, 9, 4, 5, 12, 13),
+                 __builtin_shufflevector(a, b, 2, 3, 10, 11, 6, 7, 14, 15));
+}
+MYDEV_INLINE I32x8 FoldLanes(I32x8 a, I32x8 b, auto combine) {
+  // As floats, each of these is one instruction.
+  const auto left = reinterpret_cast<F32x8>(a), right = reinterpret_cast<F32x8>(b);
+  return combine(reinterpret_cast<I32x8>(__builtin_shufflevector(left, right, 0, 2, 8, 10, 4, 6, 12, 14)),
+                 reinterpret_cast<I32x8>(__builtin_shufflevector(left, right, 1, 3, 9, 11, 5, 7, 13, 15)));
 }
 
 // Defines the operations, for any processor. A vector type derives from this, or from a faster class with its members.
@@ -50,19 +76,18 @@ struct PortableQuantOps {
     return __builtin_convertvector(ReadAs<VectorOf<int8_t, 8>::Type>(from), F32x8);
   }
 
-  // 16 bytes, in both halves.
-  MYDEV_INLINE static U8x32 LoadTwice(const uint8_t* from) {
+  // 16 bytes from each place.
+  MYDEV_INLINE static U8x32 LoadPair(const uint8_t* low, const uint8_t* high) {
     U8x32 bytes = {};
-    for (int i = 0; i < 32; ++i) bytes[i] = from[i % 16];
+    for (int i = 0; i < 32; ++i) bytes[i] = (i < 16 ? low : high)[i % 16];
     return bytes;
   }
+  MYDEV_INLINE static U8x32 LoadTwice(const uint8_t* from) { return LoadPair(from, from); }
 
-  // Half of the signed bytes, as 16-bit integers.
-  MYDEV_INLINE static I32x8 WidenHalf(U8x32 bytes, int half) {
-    VectorOf<int16_t, 16>::Type wide = {};
-    for (int i = 0; i < 16; ++i)
-      wide[i] = static_cast<int8_t>(bytes[16 * half + i]);  // NOLINT(*-signed-char-misuse,cert-str34-c)
-    return reinterpret_cast<I32x8>(wide);
+  // 16 signed bytes, as 16-bit integers.
+  MYDEV_INLINE static I32x8 WidenInt8(const uint8_t* from) {
+    return reinterpret_cast<I32x8>(
+        __builtin_convertvector(ReadAs<VectorOf<int8_t, 16>::Type>(from), VectorOf<int16_t, 16>::Type));
   }
 
   // Unsigned bytes times signed ones, with neighbours added into 16 bits. `Words` is a vector of int32_t.

@@ -1,4 +1,4 @@
-// Products with quantised weights: GGUF's blocks, PyTorch's int8 rows, and bitsandbytes' NF4 and FP4.
+// Products with quantised weights: GGUF's blocks, PyTorch's int8 rows and int4 tiles, and bitsandbytes' NF4 and FP4.
 #include <ATen/ops/linear.h>
 
 #include <algorithm>
@@ -6,6 +6,7 @@
 
 #include "csrc/host/quant/linear.h"
 #include "torch_ext/common/codebook.h"
+#include "torch_ext/common/int4_tiles.h"
 #include "torch_ext/common/quantized_blocks.h"
 #include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
@@ -21,7 +22,7 @@ using mydev::host::PackedWeights;
 at::Tensor Readable(const at::Tensor& tensor) {
   if (!tensor.defined()) return tensor;
   Check(bridge::CheckWithinStorage(tensor));
-  return tensor.contiguous();
+  return tensor.resolve_neg().contiguous();
 }
 
 at::Tensor ReadableFloats(const at::Tensor& tensor) { return Converted(Readable(tensor), at::kFloat); }
@@ -34,9 +35,28 @@ const mydev::host::QuantKernels& QuantKernelsFor(const mydev::host::Processor& p
   return *kernels;
 }
 
-// Needs HasOwnKernels(), and no size of zero.
+// With no kernels of our own, ATen multiplies by a panel of expanded weights at a time.
+at::Tensor PanelProduct(at::Tensor out, const at::Tensor& input, std::string_view format, const PackedWeights& weights,
+                        const std::optional<at::Tensor>& bias) {
+  constexpr int64_t kPanelWeights = 1 << 19;
+  const mydev::host::Processor processor = GetProcessor();
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const at::Tensor x = input.to(at::kFloat);
+  const int64_t step = std::max<int64_t>(kPanelWeights / weights.depth, 1);
+  for (int64_t row = 0; row < weights.columns; row += step) {
+    const int64_t end = std::min(row + step, weights.columns);
+    const at::Tensor panel = NewTensor({end - row, weights.depth}, at::kFloat);
+    Dequantize(processor, QuantKernelsFor(processor, format), weights, {row, end}, MutableElements(panel));
+    const at::Tensor sums = at::linear(x, panel);
+    out.slice(-1, row, end).copy_(IsPresent(bias) ? sums.add_(bias->slice(0, row, end)) : sums);
+  }
+  return out;
+}
+
+// Needs no size of zero.
 at::Tensor PackedProduct(at::Tensor out, const at::Tensor& input, std::string_view format, const PackedWeights& weights,
                          const std::optional<at::Tensor>& bias) {
+  if (!HasOwnKernels()) return PanelProduct(std::move(out), input, format, weights, bias);
   const mydev::host::Processor processor = GetProcessor();
   const at::Tensor x = Readable(input);
   const std::optional<at::Tensor> addend = IsPresent(bias) ? std::optional(ReadableFloats(*bias)) : std::nullopt;
@@ -59,7 +79,7 @@ void DecodeInto(const at::Tensor& out, std::string_view format, const PackedWeig
   const mydev::host::Processor processor = GetProcessor();
   const at::Tensor decoded =
       HasOwnKernels() || out.scalar_type() == at::kFloat ? out : NewTensor(out.sizes(), at::kFloat);
-  Dequantize(processor, QuantKernelsFor(processor, format), weights, MutableElements(decoded));
+  Dequantize(processor, QuantKernelsFor(processor, format), weights, {0, weights.columns}, MutableElements(decoded));
   if (!decoded.is_same(out)) out.copy_(decoded);
 }
 
@@ -79,18 +99,23 @@ at::Tensor BlockLinear(const at::Tensor& input, const at::Tensor& blocks, std::s
   at::Tensor out = BlockLinearResult(input, blocks, format, bias);
   if (out.numel() == 0) return out;
   if (input.numel() == 0) return IsPresent(bias) ? out.copy_(*bias) : out.zero_();
-  if (HasOwnKernels()) return PackedProduct(std::move(out), input, format, RowsOf(blocks, input.size(-1)), bias);
+  return PackedProduct(std::move(out), input, format, RowsOf(blocks, input.size(-1)), bias);
+}
 
-  // ATen multiplies by a panel of expanded weights at a time.
-  constexpr int64_t kPanelWeights = 1 << 19;
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const at::Tensor x = input.to(at::kFloat);
-  const int64_t step = std::max<int64_t>(kPanelWeights / x.size(-1), 1);
-  for (int64_t row = 0; row < blocks.size(0); row += step) {
-    at::Tensor panel = at::linear(x, DequantizeBlocks(blocks.slice(0, row, row + step), format, at::kFloat));
-    out.slice(-1, row, row + step).copy_(IsPresent(bias) ? panel.add_(bias->slice(0, row, row + step)) : panel);
-  }
-  return out;
+// As a std::optional, so that a capture records the call.
+std::optional<at::Tensor> Int4Product(const at::Tensor& input, const at::Tensor& tiles, int64_t group_size,
+                                      const at::Tensor& scales_and_zeros) {
+  at::Tensor out = Int4ProductResult(input, tiles, group_size, scales_and_zeros);
+  if (input.numel() == 0 || out.numel() == 0) return out.zero_();
+  const at::Tensor bytes = Readable(tiles);
+  const at::Tensor pairs = Readable(scales_and_zeros);
+  const PackedWeights weights = {.data = BytesOf(bytes),
+                                 .row_bytes = input.size(1) / 2,
+                                 .columns = out.size(1),
+                                 .depth = input.size(1),
+                                 .block_shift = std::countr_zero<uint64_t>(group_size),
+                                 .scales_and_zeros = Elements(pairs)};
+  return PackedProduct(std::move(out), input, mydev::Cat("int4_tiles_", 2 * tiles.size(3)), weights, std::nullopt);
 }
 
 // What ATen would refuse is left to it.
@@ -154,6 +179,7 @@ std::optional<at::Tensor> CodebookLinear(const at::Tensor& input, const Codebook
 MYDEV_HOST_OPS(table) {
   table.Add("mydev::dequantize_blocks", &DequantizeBlocks);
   table.Add("mydev::block_linear", &BlockLinear);
+  table.Add("_weight_int4pack_mm", &Int4Product);
   if (!HasOwnKernels()) return;
   table.Add("_weight_int8pack_mm", &Int8PackedProduct);
   AddCodebookOps(table, {.dequantize = DequantizeCodebook, .linear = CodebookLinear});
