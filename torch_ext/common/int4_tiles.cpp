@@ -55,11 +55,6 @@ at::Tensor Int4ProductResult(const at::Tensor& input, const at::Tensor& tiles, i
   return NewTensor({input.size(0), columns}, type);
 }
 
-at::Tensor Int4TileBytes(const at::Tensor& tiles) {
-  const int64_t words = tiles.size(1) * 32 * tiles.size(3);
-  return tiles.contiguous().as_strided({tiles.size(0), words}, {words, 1}).view(at::kByte);
-}
-
 MYDEV_COMMON_OPS(table) { table.Add("_convert_weight_to_int4pack", &PackInt4Tiles); }
 
 }  // namespace torch_mydev

@@ -16,7 +16,4 @@ namespace torch_mydev {
 at::Tensor Int4ProductResult(const at::Tensor& input, const at::Tensor& tiles, int64_t group_size,
                              const at::Tensor& scales_and_zeros);
 
-// A contiguous row of bytes for each eight columns.
-at::Tensor Int4TileBytes(const at::Tensor& tiles);
-
 }  // namespace torch_mydev

@@ -9,8 +9,13 @@
 #include <string>
 #include <vector>
 
+#include "csrc/core/block_formats.h"
+
 namespace torch_mydev {
 namespace {
+
+using mydev::BlockFormat;
+using mydev::kBlockFormats;
 
 const BlockFormat& FindBlockFormat(std::string_view op, std::string_view name) {
   const auto* const found = std::ranges::find(kBlockFormats, name, &BlockFormat::name);

@@ -8,29 +8,10 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <array>
-#include <cstdint>
 #include <optional>
 #include <string_view>
 
 namespace torch_mydev {
-
-struct BlockFormat {
-  std::string_view name;  // GGUF's.
-  int64_t elements;
-  int64_t bytes;
-};
-
-inline constexpr std::array<BlockFormat, 8> kBlockFormats = {{
-    {"Q8_0", 32, 34},
-    {"Q4_0", 32, 18},
-    {"Q4_1", 32, 20},
-    {"Q5_0", 32, 22},
-    {"Q5_1", 32, 24},
-    {"Q4_K", 256, 144},
-    {"Q5_K", 256, 176},
-    {"Q6_K", 256, 210},
-}};
 
 // Each checks all of an op's arguments but their devices, and returns the op's contiguous, unwritten result.
 //

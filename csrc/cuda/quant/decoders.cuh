@@ -1,4 +1,4 @@
-// A decoder for each weight format. Sizes and alignments are in the table of packed_gemm.cc.
+// A decoder for each weight format. Sizes are in csrc/core/block_formats.h, or in the table of packed_gemm.cc.
 //
 // values(block, i) gives the four numbers from position i of a block, and affine(block, i) turns a run of them into
 // weights. The GGUF formats' scales are float16, and all their fields little-endian.
@@ -141,6 +141,23 @@ struct Unscaled<Float8<kMantissa, kBias, kLargest, kOverflow, kNan>> {
       values[j] =
           __uint_as_float(shifted & (0x80000000 | 0x7f << (23 - kMantissa))) * __uint_as_float((254 - kBias) << 23);
     }
+    return values;
+  }
+};
+
+// bitsandbytes' NF4 and FP4. Lines follow each other with no gap, so their stride tells their length.
+struct CodebookNibbles {
+  MYDEV_INLINE static Affine affine(auto block, int) {
+    const auto& operand = block.operand;
+    const auto* scales = static_cast<const float*>(operand.scales);
+    const int64_t group = (2 * block.line * operand.line_stride + block.depth) >> operand.group_shift;
+    if (operand.scale_indices == nullptr) return {scales[group]};
+    return {operand.scale_code[operand.scale_indices[group]] * scales[group >> 8] + *operand.scale_offset};
+  }
+  MYDEV_INLINE static Quad values(auto block, int i) {
+    Quad values;
+#pragma unroll
+    for (int j = 0; j < 4; ++j) values[j] = block.operand.code[(block.word(0) >> (4 * ((i + j) ^ 1))) & 0xf];
     return values;
   }
 };

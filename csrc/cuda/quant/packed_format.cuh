@@ -27,7 +27,7 @@ struct PackedFormat {
 
   // kWidth weights from `depth`, a multiple of it. `bytes` is their block or a copy, and T the activations' type.
   template <class T, int kWidth>
-  MYDEV_INLINE static Vector<float, kWidth> decode(const PackedOperand& operand, const uint8_t* bytes, int line,
+  MYDEV_INLINE static Vector<float, kWidth> decode(const PackedOperand& operand, const uint8_t* bytes, int64_t line,
                                                    uint32_t depth) {
     const int first = depth % kElements / kWidth * kWidth;
     const Block<T> block{bytes, operand, line, depth - first};
@@ -48,7 +48,7 @@ struct PackedFormat {
     static constexpr int kBytes = kBlockBytes;
     const uint8_t* bytes;
     const PackedOperand& operand;
-    int line;
+    int64_t line;
     uint32_t depth;
 
     MYDEV_INLINE float half(int offset) const { return load(reinterpret_cast<const Half*>(bytes + offset)); }
@@ -72,8 +72,10 @@ template <class T, class Format>
 __global__ void dequantize_blocks(const __grid_constant__ PackedOperand blocks, T* out, int64_t elements) {
   const uint64_t first = (uint64_t{blockIdx.x} * blockDim.x + threadIdx.x) * kPackedRun;
   if (first >= elements) return;
-  const uint8_t* block = Format::locate(blocks, first / Format::kBlockElements, 0);
-  store_vector(out + first, Format::template decode<T, kPackedRun>(blocks, block, 0, first % Format::kBlockElements));
+  const uint64_t line = first / Format::kBlockElements;
+  const uint8_t* block = Format::locate(blocks, line, 0);
+  store_vector(out + first,
+               Format::template decode<T, kPackedRun>(blocks, block, line, first % Format::kBlockElements));
 }
 
 }  // namespace mydev::device

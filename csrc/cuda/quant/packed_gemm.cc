@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <string>
+#include <vector>
 
+#include "csrc/core/block_formats.h"
 #include "csrc/cuda/candidates.h"
 #include "csrc/cuda/gemm/gemm_tiling.h"
 #include "csrc/cuda/kernel.h"
@@ -29,26 +32,23 @@ struct Format {
   int64_t RowBytes(int64_t depth) const { return CeilDiv(depth, block_elements) * block_bytes * interleaved_lines; }
 };
 
+// Beside those of kBlockFormats, whose decoders have their names.
 constexpr Format kFormats[] = {
-    {"Q8_0", "Q8_0", 32, 34, 2},
-    {"Q4_0", "Q4_0", 32, 18, 2},
-    {"Q4_1", "Q4_1", 32, 20, 4},
-    {"Q5_0", "Q5_0", 32, 22, 2},
-    {"Q5_1", "Q5_1", 32, 24, 4},
-    {"Q4_K", "Q4_K", 256, 144, 16},
-    {"Q5_K", "Q5_K", 256, 176, 16},
-    {"Q6_K", "Q6_K", 256, 210, 2},
     {"int8", "Unscaled<int8_t>", 8, 8, 8},
     {"float8_e4m3fn", "Unscaled<Float8E4M3>", 8, 8, 8},
     {"float8_e5m2", "Unscaled<Float8E5M2>", 8, 8, 8},
     {"float8_e4m3fnuz", "Unscaled<Float8E4M3Fnuz>", 8, 8, 8},
     {"float8_e5m2fnuz", "Unscaled<Float8E5M2Fnuz>", 8, 8, 8},
+    {"4bit", "CodebookNibbles", kCodebookRun, kCodebookRun / 2, 4},
     {"int4_tiles_2", "Int4Tiles", 32, 16, 16, 8},
     {"int4_tiles_4", "Int4Tiles", 64, 32, 16, 8},
     {"int4_tiles_8", "Int4Tiles", 128, 64, 16, 8},
 };
 
 absl::StatusOr<Format> FindFormat(std::string_view name) {
+  for (const auto& [gguf_name, elements, bytes] : kBlockFormats) {
+    if (gguf_name == name) return Format{gguf_name, gguf_name, elements, bytes, std::gcd(bytes, 16)};
+  }
   const Format* format = std::ranges::find(kFormats, name, &Format::name);
   MYDEV_REQUIRE(format != std::end(kFormats), kInvalidArgument, "no kernel decodes the format '", name, "'");
   return *format;
@@ -77,6 +77,26 @@ absl::StatusOr<std::optional<Tensor>> ScalesFor(const std::optional<Tensor>& sca
   MYDEV_ASSIGN_OR_RETURN(const Tensor dense,
                          Contiguous(*scales, scales->dtype() == dtype ? dtype : DType::kFloat32, stream));
   return dense.Expand({count});
+}
+
+// Points the operand at the codebook, if there is one. The result keeps any contiguous copies alive.
+absl::StatusOr<std::vector<Tensor>> AttachCodebook(const std::optional<Codebook>& codebook,
+                                                   device::PackedOperand& operand, Stream stream) {
+  if (!codebook) return std::vector<Tensor>();
+  std::vector<Tensor> parts = {codebook->code, codebook->scales};
+  if (const auto& nested = codebook->nested) parts.insert(parts.end(), {nested->indices, nested->code, nested->offset});
+  for (Tensor& part : parts) {
+    MYDEV_ASSIGN_OR_RETURN(part, Contiguous(part, part.dtype(), stream));
+  }
+  operand.group_shift = std::countr_zero(static_cast<uint64_t>(codebook->block_size));
+  operand.code = static_cast<const float*>(parts[0].data());
+  operand.scales = parts[1].data();
+  if (codebook->nested) {
+    operand.scale_indices = static_cast<const uint8_t*>(parts[2].data());
+    operand.scale_code = static_cast<const float*>(parts[3].data());
+    operand.scale_offset = static_cast<const float*>(parts[4].data());
+  }
+  return parts;
 }
 
 struct PackedProblem {
@@ -152,6 +172,7 @@ absl::Status PackedGemm(const Tensor& out, const Tensor& input, const PackedWeig
     problem.weights.scales = group_scales->data();
     problem.weights.group_shift = std::countr_zero(static_cast<uint64_t>(depth / group_scales->size(0)));
   }
+  MYDEV_ASSIGN_OR_RETURN(const auto codebook, AttachCodebook(weights.codebook, problem.weights, stream));
   GemmOutput& output = problem.output;
   MYDEV_ASSIGN_OR_RETURN(output.row_scales, ScalesFor(options.row_scales, out.size(0), dtype, stream));
   MYDEV_ASSIGN_OR_RETURN(output.column_scales, ScalesFor(options.column_scales, columns, dtype, stream));
@@ -164,16 +185,18 @@ absl::Status PackedGemm(const Tensor& out, const Tensor& input, const PackedWeig
   return plans.front().Run(stream);
 }
 
-absl::Status DequantizeBlocks(const Tensor& out, const Tensor& blocks, std::string_view name, Stream stream) {
+absl::Status Dequantize(const Tensor& out, const PackedWeights& weights, Stream stream) {
   constexpr int64_t kThreads = 256;
-  MYDEV_ASSIGN_OR_RETURN(const Format format, FindFormat(name));
+  MYDEV_ASSIGN_OR_RETURN(const Format format, FindFormat(weights.format));
+  const Tensor& blocks = weights.bytes;
   const int64_t elements = out.numel();
   MYDEV_REQUIRE(elements % format.block_elements == 0 && blocks.numel() == format.RowBytes(elements), kInvalidArgument,
-                "the blocks have the wrong size for ", elements, " elements in ", name);
+                "the blocks have the wrong size for ", elements, " elements in ", format.name);
   MYDEV_ASSIGN_OR_RETURN(const Tensor dense, DenseAndAligned(blocks, DType::kUInt8, format.alignment, stream));
   MYDEV_ASSIGN_OR_RETURN(const Kernel kernel,
                          GetKernel("packed_format.cuh", "dequantize_blocks", out.dtype(), format.KernelType()));
-  const device::PackedOperand operand = {static_cast<const uint8_t*>(dense.data()), format.block_bytes};
+  device::PackedOperand operand = {static_cast<const uint8_t*>(dense.data()), format.block_bytes};
+  MYDEV_ASSIGN_OR_RETURN(const auto codebook, AttachCodebook(weights.codebook, operand, stream));
   return kernel.Launch(stream, {{CeilDiv(elements, kThreads * device::kPackedRun)}, {kThreads}}, operand, out.data(),
                        elements);
 }

@@ -15,9 +15,14 @@ constexpr int kStagedWarpBytes = 2 * kGemvColumns * kStagedLineBytes;
 struct PackedOperand {
   const uint8_t* data;
   int64_t line_stride;  // In bytes; from one set of interleaved lines to the next.
-  const void* scales;   // For a format that keeps them apart: [groups, lines, 2] in the activations' type.
+  const void* scales;   // For int4 tiles, [groups, lines, 2] in the activations' type. For a codebook, floats.
   int32_t lines;
   int32_t group_shift;  // A group is 1 << group_shift of the depth.
+  // The rest of packed_gemm.h's Codebook.
+  const float* code;
+  const uint8_t* scale_indices;
+  const float* scale_code;
+  const float* scale_offset;
 };
 
 }  // namespace mydev::device

@@ -1,4 +1,4 @@
-"""bitsandbytes' NF4 and FP4 on either engine. On the host, only rows of whole chunks have kernels."""
+"""bitsandbytes' NF4 and FP4 on either engine. Only rows of a multiple of 32 (on the CUDA engine, of 8) have kernels."""
 
 import copy
 
@@ -35,6 +35,22 @@ def test_products_and_their_gradients(depth, nested):
     torch.testing.assert_close(on_device.grad.cpu(), weights.sum(0).expand_as(x))
     row = bnb.functional.gemv_4bit(x[:1, :1].mydev(), packed.t(), state=state)
     torch.testing.assert_close(row.cpu(), F.linear(x[:1, :1], weights))
+
+
+@pytest.mark.parametrize(
+    ("rows", "nested", "dtype"), [(1, True, torch.float32), (40, False, torch.bfloat16), (40, True, torch.float32)]
+)
+def test_a_product_makes_no_expanded_copy(rows, nested, dtype):
+    packed, state, weights = quantized((70, 288), quant_type="nf4", compress_statistics=nested)
+    x = torch.randn(rows, 288).to(dtype)
+    on_device = x.mydev()
+    bnb.matmul_4bit(on_device, packed, state)
+    torch.mydev.reset_peak_memory_stats()
+    result = bnb.matmul_4bit(on_device, packed, state)
+    assert torch.mydev.max_memory_allocated() - torch.mydev.memory_allocated() < 2 * weights.numel()
+    exact = F.linear(x.double(), weights.double())
+    bound = torch.finfo(dtype).eps * F.linear(x.double().abs(), weights.double().abs())
+    assert ((result.cpu() - exact).abs() <= (2 if dtype == torch.float32 else 0.5) * bound).all()
 
 
 def test_a_graph_replays_a_product():

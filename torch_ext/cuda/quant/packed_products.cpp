@@ -3,7 +3,9 @@
 
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "csrc/cuda/quant/packed_gemm.h"
+#include "torch_ext/common/codebook.h"
 #include "torch_ext/common/int4_tiles.h"
 #include "torch_ext/common/quantized_blocks.h"
 #include "torch_ext/cuda/gemm/matmul.h"
@@ -35,7 +37,7 @@ Tensor BlockLinear(const Tensor& input, const Tensor& blocks, std::string_view f
 
 Tensor DequantizeBlocks(const Tensor& blocks, std::string_view format, at::ScalarType type) {
   Tensor out = DequantizeBlocksResult(blocks, format, type);
-  Check(mydev::cuda::DequantizeBlocks(Out(out), In(blocks), format, OpStream()));
+  Check(mydev::cuda::Dequantize(Out(out), {format, In(blocks)}, OpStream()));
   return out;
 }
 
@@ -57,7 +59,38 @@ Tensor Int8Product(const Tensor& input, const Tensor& weights, const Tensor& sca
 Tensor Int4Product(const Tensor& input, const Tensor& tiles, int64_t group_size, const Tensor& scales_and_zeros) {
   Tensor out = Int4ProductResult(input, tiles, group_size, scales_and_zeros);
   const std::string format = mydev::Cat("int4_tiles_", 2 * tiles.size(3));
-  return MultiplyPacked(std::move(out), input, {format, In(Int4TileBytes(tiles)), In(scales_and_zeros)}, {});
+  const int64_t words = tiles.size(1) * 32 * tiles.size(3);
+  const Tensor bytes = tiles.contiguous().as_strided({tiles.size(0), words}, {words, 1}).view(at::kByte);
+  return MultiplyPacked(std::move(out), input, {format, In(bytes), In(scales_and_zeros)}, {});
+}
+
+// Calls `use` with the weights in rows of `depth`, unless the decoder cannot take those.
+std::optional<Tensor> WithCodebookRows(const CodebookWeights& from, int64_t depth,
+                                       absl::FunctionRef<Tensor(const mydev::cuda::PackedWeights&)> use) {
+  const int64_t count = c10::multiply_integers(from.shape);
+  if (count == 0 || depth % mydev::cuda::kCodebookRun != 0) return std::nullopt;
+  const Tensor bytes = from.packed.contiguous().view(-1).view(at::kByte).slice(0, 0, count / 2).view({-1, depth / 2});
+  mydev::cuda::Codebook codebook = {In(from.code), In(from.absmax), from.blocksize};
+  if (from.absmax_8bit.defined())
+    codebook.nested = {{In(from.absmax_8bit), In(from.absmax_code), In(from.absmax_offset)}};
+  return use({.format = "4bit", .bytes = In(bytes), .codebook = std::move(codebook)});
+}
+
+std::optional<Tensor> DequantizeCodebook(const CodebookWeights& from, at::ScalarType type) {
+  // Blocks run on from row to row, so the whole may be one.
+  return WithCodebookRows(from, c10::multiply_integers(from.shape), [&](const mydev::cuda::PackedWeights& weights) {
+    Tensor out = NewTensor(from.shape, type);
+    Check(mydev::cuda::Dequantize(Out(out), weights, OpStream()));
+    return out;
+  });
+}
+
+std::optional<Tensor> CodebookLinear(const Tensor& input, const CodebookWeights& from, OptionalTensor bias) {
+  return WithCodebookRows(from, input.size(-1), [&](const mydev::cuda::PackedWeights& weights) {
+    at::DimVector sizes(input.sizes());
+    sizes.back() = from.shape[0];
+    return MultiplyPacked(NewTensor(sizes, input.scalar_type()), input, weights, {.bias = In(bias)});
+  });
 }
 
 // One scale, or one for each row (`dim` 0) or column (1) of the result.
@@ -128,6 +161,7 @@ MYDEV_CUDA_OPS(table) {
   table.Add("_weight_int4pack_mm", &Int4Product);
   table.Add("_scaled_mm", "out", &ScaledMm);
   table.Add("_scaled_mm_v2", "out", &ScaledMmByRecipe);
+  AddCodebookOps(table, {.dequantize = DequantizeCodebook, .linear = CodebookLinear});
 }
 
 }  // namespace torch_mydev
