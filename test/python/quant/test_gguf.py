@@ -132,6 +132,19 @@ def test_a_models_own_class_loads_it_too(llama):
     assert packed(model) == matrices(model) and model.config.vocab_size == len(gguf_files.TOKENS)
 
 
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.devices(2))])
+def test_an_automatic_device_map_keeps_the_weights_packed(llama, devices):
+    memory = dict.fromkeys(range(devices), "1GB")
+    model = load(llama, "auto", max_memory=memory)
+    assert packed(model) == matrices(model) and len({weight.device for weight in model.parameters()}) == devices
+    assert torch.equal(logits(model), logits(load(llama)))
+
+
+def test_a_model_that_is_placed_on_the_cpu_after_all_is_expanded(llama):
+    model = load(llama, "auto", max_memory={0: 0, "cpu": "1GB"})
+    assert not packed(model) and torch.equal(logits(model), logits(load(llama, "cpu")))
+
+
 def test_generate_follows_the_expanded_model_and_calls_hooks(llama):
     model, calls = load(llama), []
     model.lm_head.register_forward_hook(lambda *_: calls.append(1))

@@ -1,5 +1,6 @@
 """transformers: `from_pretrained(..., gguf_file=...)` onto mydev keeps the file's blocks packed."""
 
+import contextlib
 import contextvars
 import functools
 import struct
@@ -14,15 +15,21 @@ _FEATURE = "keeping GGUF weights packed"
 _ADAPTERS = "saving an adapter of a GGUF model's embeddings or head"
 # Only a tokenizer's arrays have more entries.
 _LONGEST_CONFIG_ARRAY = 1024
+# With these for a device map, Accelerate places the model once its size is known.
+_STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
 
 _is_loading = contextvars.ContextVar("loading a GGUF file onto mydev", default=False)
+
+
+class _PlacedElsewhere(Exception):
+    pass
 
 
 def _is_mydev(device_map: Any) -> bool:
     places = device_map.values() if isinstance(device_map, dict) else [device_map]
     try:
         devices = [torch.get_default_device() if place is None else torch.device(place) for place in places]
-    except (RuntimeError, TypeError):  # "auto", "disk", or a mistake that transformers will report.
+    except (RuntimeError, TypeError):  # "disk", or a mistake that transformers will report.
         return False
     return {device.type for device in devices} == {"mydev"}
 
@@ -30,13 +37,23 @@ def _is_mydev(device_map: Any) -> bool:
 @patch("transformers.configuration_utils:PreTrainedConfig.get_config_dict", feature=_FEATURE)
 @patch("transformers.modeling_utils:PreTrainedModel.from_pretrained", feature=_FEATURE)
 def _(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    if not kwargs.get("gguf_file") or not _is_mydev(kwargs.get("device_map")):
-        return original(*args, **kwargs)
-    token = _is_loading.set(True)
-    try:
-        return original(*args, **kwargs)
-    finally:
-        _is_loading.reset(token)
+    device_map = kwargs.get("device_map")
+    if kwargs.get("gguf_file") and (device_map in _STRATEGIES or _is_mydev(device_map)):
+        token = _is_loading.set(True)
+        try:
+            with contextlib.suppress(_PlacedElsewhere):
+                return original(*args, **kwargs)
+        finally:
+            _is_loading.reset(token)
+    return original(*args, **kwargs)
+
+
+@patch("transformers.modeling_utils:_get_device_map", feature=_FEATURE)
+def _(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    device_map = original(*args, **kwargs)
+    if _is_loading.get() and not _is_mydev(device_map):
+        raise _PlacedElsewhere
+    return device_map
 
 
 # Every way to the file's contents starts here.
@@ -85,7 +102,8 @@ def _(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     if _is_loading.get() and kwargs.get("gguf_file") and not quantizer.quantization_config.dequantize:
         from torch_mydev.libraries.gguf.quantizer import PackingQuantizer
 
-        quantizer = PackingQuantizer(quantizer.quantization_config, torch.device(next(iter(device_map.values()))))
+        first_place = "mydev" if device_map in _STRATEGIES else next(iter(device_map.values()))
+        quantizer = PackingQuantizer(quantizer.quantization_config, torch.device(first_place))
     return quantizer, config, device_map
 
 
