@@ -38,16 +38,20 @@ void QuantizeRow(const InstructionSet& isa, const QuantLinear& linear, int64_t r
   for (int64_t k = 0; k < depth; k += kStagedFloats) {
     const int64_t count = std::min(kStagedFloats, depth - k);
     const int64_t group = k / kernels.group_size;
-    isa.For(linear.x.dtype).pointwise->widen((linear.x + (row * depth + k)).data, staged, count);
-    kernels.quantize(staged, count / kernels.group_size, out.At(row, group, group * kernels.group_words));
+    const void* x = (linear.x + (row * depth + k)).data;
+    const bool direct = linear.x.dtype == DType::kFloat32;
+    if (!direct) isa.For(linear.x.dtype).pointwise->widen(x, staged, count);
+    kernels.quantize(direct ? static_cast<const float*>(x) : staged, count / kernels.group_size,
+                     out.At(row, group, group * kernels.group_words));
   }
 }
 
-// Rounds sums[rows, columns.size()] into those columns of the result.
-void WriteSums(const InstructionSet& isa, const QuantLinear& linear, Range columns, const float* sums, int64_t stride) {
+// Rounds sums[rows.size(), columns.size()] into that part of the result.
+void WriteSums(const InstructionSet& isa, const QuantLinear& linear, Range rows, Range columns, const float* sums,
+               int64_t stride) {
   const auto narrow = isa.For(linear.out.dtype).pointwise->narrow;
-  for (int64_t row = 0; row < linear.rows; ++row) {
-    narrow(sums + row * stride, (linear.out + (row * linear.weights.columns + columns.begin)).data, columns.size());
+  for (int64_t row = rows.begin; row < rows.end; ++row, sums += stride) {
+    narrow(sums, (linear.out + (row * linear.weights.columns + columns.begin)).data, columns.size());
   }
 }
 
@@ -95,7 +99,7 @@ absl::Status MultiplyFewRows(const Processor& processor, const QuantLinear& line
     const Range columns = Share(linear.weights.columns, part, parts, kFloatsPerLine);
     linear.kernels->gemv(
         {space.x, static_cast<int>(linear.rows), &linear.weights, columns.begin, columns.end, linear.bias, space.rest});
-    WriteSums(*processor.isa, linear, columns, space.rest + columns.begin, linear.weights.columns);
+    WriteSums(*processor.isa, linear, {0, linear.rows}, columns, space.rest + columns.begin, linear.weights.columns);
   });
   return absl::OkStatus();
 }
@@ -114,9 +118,8 @@ class IntegerWorker {
       for (int64_t i = 0; i < blocks; ++i) {
         const Range groups = Share(all_groups, i, blocks, kStepGroups);
         Pack(block, groups);
-        MultiplyBlock(block, groups);
+        MultiplyBlock(block, groups, /*is_last=*/i == blocks - 1);
       }
-      WriteSums(isa_, linear_, block, scratch_ + kBlockSumsAt, kBlockColumns);
     }
   }
 
@@ -150,20 +153,23 @@ class IntegerWorker {
     }
   }
 
-  void MultiplyBlock(Range columns, Range groups) const {
+  void MultiplyBlock(Range columns, Range groups, bool is_last) const {
     IntegerTile tile = {};
     tile.groups = groups.size();
     tile.c_stride = kBlockColumns;
     tile.accumulate = groups.begin > 0;
     for (int64_t i = 0; i < linear_.rows; i += kTileRows) {
       tile.x = x_.At(i, groups.begin, groups.begin * kernels_.group_words);
+      float* const sums = scratch_ + kBlockSumsAt + (is_last && !tile.accumulate ? 0 : i * tile.c_stride);
       for (int64_t j = columns.begin; j < columns.end; j += isa_.panel_width) {
         tile.panel = PanelAt(j - columns.begin);
         tile.columns = std::min<int64_t>(isa_.panel_width, columns.end - j);
-        tile.c = scratch_ + kBlockSumsAt + i * tile.c_stride + j - columns.begin;
+        tile.c = sums + j - columns.begin;
         tile.bias = linear_.bias ? linear_.bias + j : nullptr;
         kernels_.micro_kernel(tile);
       }
+      // While the sums are in the first-level cache, and so that the stores overlap with the next tile's arithmetic.
+      if (is_last) WriteSums(isa_, linear_, {i, std::min(i + kTileRows, linear_.rows)}, columns, sums, tile.c_stride);
     }
   }
 
