@@ -45,13 +45,14 @@ class LlamaCpp:
         return path
 
     def seconds(self, file: Path) -> tuple[float, float]:
-        """For the prompt, and for decoding after it."""
+        """For the prompt, and for a step after it."""
 
         def time(*test: object) -> float:
             output = self.run("llama-bench", "-m", file, "-t", torch.get_num_threads(), "-r", 1, "-o", "json", *test)
             return float(json.loads(output)[0]["avg_ns"]) / 1e9
 
-        return time("-p", PROMPT_TOKENS, "-n", 0), time("-p", 0, "-n", DECODED_TOKENS, "-d", PROMPT_TOKENS)
+        prompt = time("-p", PROMPT_TOKENS, "-n", 0)
+        return prompt, time("-p", 0, "-n", DECODED_TOKENS, "-d", PROMPT_TOKENS) / DECODED_TOKENS
 
     def divergence(self, file: Path, reference: Path) -> float:
         options = ["-t", torch.get_num_threads(), "-c", PROMPT_TOKENS, "--kl-divergence-base", reference]

@@ -4,7 +4,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,7 +14,7 @@ import torch
 
 from benchmarks.language_models.divergence import write_reference
 from benchmarks.language_models.llama_cpp import LlamaCpp, MissingProgram
-from benchmarks.language_models.models import DECODED_TOKENS, PROMPT_TOKENS, Row, checkpoint, passages
+from benchmarks.language_models.models import PROMPT_TOKENS, Row, checkpoint, passages
 from benchmarks.language_models.worker import Generator
 from benchmarks.runner import PAUSE_SECONDS, WorkerProcess
 from benchmarks.sides import MYDEV, STOCK, Side
@@ -27,14 +27,14 @@ SIDE_SECONDS = 20
 
 @dataclass
 class Figures:
-    # For the prompt and for decoding, in each round.
+    # For the prompt and for a decoding step, in each round.
     seconds: list[tuple[float, float]] = field(default_factory=list)
     divergence: float | None = None
 
     @property
     def tokens_a_second(self) -> tuple[float, float]:
-        prompt, decoding = map(statistics.median, zip(*self.seconds, strict=True))
-        return PROMPT_TOKENS / prompt, DECODED_TOKENS / decoding
+        prompt, step = map(statistics.median, zip(*self.seconds, strict=True))
+        return PROMPT_TOKENS / prompt, 1 / step
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Comparison:
     needed_bytes: int = 0
 
 
-def take_turns(sides: list[tuple[Figures, Callable[[], tuple[float, float]]]], rounds: int) -> None:
+def take_turns(sides: Sequence[tuple[Figures, Callable[[], tuple[float, float]]]], rounds: int) -> None:
     spent = [0.0] * len(sides)
     for number in range(rounds):
         for index, (figures, seconds) in list(enumerate(sides))[:: -1 if number % 2 else 1]:
@@ -109,7 +109,7 @@ class Bench:
             sides = [(figures, partial(worker.ask, "seconds")) for figures, worker in workers]
             if peers_file:
                 sides.append((result.peer, partial(self.llama_cpp.seconds, peers_file)))
-            take_turns([*sides], rounds)
+            take_turns(sides, rounds)
             result.peak_bytes, result.needed_bytes = ours.ask("memory")
 
             if self.reference:

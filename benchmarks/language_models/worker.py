@@ -65,9 +65,10 @@ class Generator:
         return self._generate(self.prompt[:, :4], 2)[1]
 
     def seconds(self) -> tuple[float, float]:
-        """For the prompt, and for decoding after it."""
-        first, *_, last = self._generate(self.prompt, DECODED_TOKENS + 1)
-        return first, last - first
+        """For the prompt, and for a step after it. Stock PyTorch can take seconds for one, so it takes fewer."""
+        steps = DECODED_TOKENS // 4 if self.prompt.is_cpu else DECODED_TOKENS
+        first, *_, last = self._generate(self.prompt, steps + 1)
+        return first, (last - first) / steps
 
     def memory(self) -> tuple[int, int]:
         """The peak beyond the imports', and what the weights and the cache need."""

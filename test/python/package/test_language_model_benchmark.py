@@ -31,9 +31,9 @@ def test_the_table_has_median_speeds_and_ratios():
         "alone": Comparison("llama.cpp", Figures([(1, 1)]), peak_bytes=2_000_000, needed_bytes=1_000_000),
     }
     assert table("A model", rows).splitlines()[2:] == [
-        "| both | llama.cpp | 1,024 / 512 (**2.00x**) | 320 / 80 (**4.00x**) | 0.011 / 0.01 (**1.10x**) "
+        "| both | llama.cpp | 1,024 / 512 (**2.00x**) | 10 / 2.5 (**4.00x**) | 0.011 / 0.01 (**1.10x**) "
         "| 110 / 100 (**1.10x**) | 12.3 / 3.0 |",
-        "| alone |  | 256 | 32 |  | 2 / 1 (**2.00x**) |  |",
+        "| alone |  | 256 | 1 |  | 2 / 1 (**2.00x**) |  |",
     ]
 
 
