@@ -1,5 +1,6 @@
 """Libraries as their users call them. Many go back to the CPU silently, so tests assert the device inside the step."""
 
+import re
 from unittest import mock
 
 import pytest
@@ -107,6 +108,20 @@ def test_an_accelerate_that_would_stay_on_the_cpu_is_reported(monkeypatch):
     monkeypatch.delattr(state, "get_torch_accelerator_backend")
     with pytest.warns(UserWarning, match="accelerate>=1.16"):
         state.PartialState._prepare_backend(object.__new__(state.PartialState))
+
+
+def test_a_loaded_weight_does_not_stay_resident_in_its_file(tmp_path):
+    from safetensors.torch import safe_open, save_file
+    from transformers.core_model_loading import spawn_materialize
+
+    weights = {"before": noise(3), "large": noise(1 << 22), "next": noise(5)}
+    save_file(weights, path := tmp_path / "model.safetensors")
+    with safe_open(path, "pt") as file:
+        for name in ["large", *weights]:
+            assert torch.equal(spawn_materialize(None, file.get_slice(name), "mydev")().cpu(), weights[name])
+        with open("/proc/self/smaps") as smaps:
+            kilobytes = re.findall(rf"{re.escape(str(path))}\n.*?Rss: *(\d+)", smaps.read(), re.DOTALL)
+    assert kilobytes and 1024 * sum(map(int, kilobytes)) < weights["large"].nbytes / 2
 
 
 def test_device_map_auto_places_the_model_on_mydev(tmp_path):
