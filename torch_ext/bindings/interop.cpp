@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "csrc/cuda/driver/foreign_memory.h"
+#include "csrc/cuda/driver/shared_memory.h"
 #include "csrc/runtime/allocators.h"
 #include "csrc/runtime/runtime.h"
 #include "torch_ext/bindings/bindings.h"
@@ -63,6 +64,20 @@ std::optional<int> DeviceOfAddress(uintptr_t address) {
   return ours || EngineUsesHostMemory() ? ours : Check(mydev::cuda::DeviceOfForeignPointer(pointer));
 }
 
+std::pair<py::bytes, int64_t> ShareMemory(uintptr_t address, int index) {
+  const auto shared =
+      Check(mydev::cuda::ShareMemory(reinterpret_cast<const void*>(address), ResolveDeviceIndex(index)));
+  return {py::bytes(shared.handle), shared.offset};
+}
+
+// The address, and an object that keeps it valid.
+std::pair<uintptr_t, py::capsule> OpenSharedMemory(const std::string& handle, int64_t offset, int index) {
+  using Memory = std::shared_ptr<void>;
+  const Memory memory = Check(mydev::cuda::OpenSharedMemory({handle, offset}, ResolveDeviceIndex(index)));
+  return {reinterpret_cast<uintptr_t>(memory.get()),
+          py::capsule(new Memory(memory), [](void* owner) { delete static_cast<Memory*>(owner); })};
+}
+
 bool IsVersioned(const py::capsule& capsule) {
   const bool versioned = PyCapsule_IsValid(capsule.ptr(), kVersionedCapsule);
   TORCH_CHECK_VALUE(versioned || PyCapsule_IsValid(capsule.ptr(), "dltensor"),
@@ -108,6 +123,8 @@ void BindInterop(py::module_& module) {
   module.def("exported_alias", ExportedAlias);
   module.def("borrow_bytes", BorrowBytes);
   module.def("device_of_address", DeviceOfAddress);
+  module.def("share_memory", ShareMemory);
+  module.def("open_shared_memory", OpenSharedMemory);
   module.def("open_dlpack", OpenDlpack);
   module.def("set_dlpack_device", [](const py::capsule& capsule, int type, int id) {
     TensorIn(capsule).device = {static_cast<DLDeviceType>(type), id};

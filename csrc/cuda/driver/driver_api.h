@@ -31,6 +31,9 @@
   X(MemHostGetDevicePointer, cuMemHostGetDevicePointer_v2)  \
   X(MemFreeHost, cuMemFreeHost)                             \
   X(PointerGetAttribute, cuPointerGetAttribute)             \
+  X(IpcGetMemHandle, cuIpcGetMemHandle)                     \
+  X(IpcOpenMemHandle, cuIpcOpenMemHandle_v2)                \
+  X(IpcCloseMemHandle, cuIpcCloseMemHandle)                 \
   X(MemcpyHtoDAsync, cuMemcpyHtoDAsync_v2)                  \
   X(MemcpyDtoHAsync, cuMemcpyDtoHAsync_v2)                  \
   X(MemcpyDtoDAsync, cuMemcpyDtoDAsync_v2)                  \

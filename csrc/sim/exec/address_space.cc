@@ -1,6 +1,7 @@
 #include "csrc/sim/exec/address_space.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <new>
@@ -22,23 +23,52 @@ char* AcquireBytes(uint64_t size) {
   return static_cast<char*>(mapped);
 }
 
-void ReleaseBytes(char* host, uint64_t size) {
-  if (size < kMapThreshold) {
-    ::operator delete(host, kHostAlignment);
+char* MapOrClose(int file, uint64_t size) {
+  void* const mapped =
+      ftruncate(file, size) == 0 ? mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
+  if (mapped != MAP_FAILED) return static_cast<char*>(mapped);
+  close(file);
+  Fail(CUDA_ERROR_MAP_FAILED, "the host refused to share ", size, " bytes");
+}
+
+void ReleaseBytes(const Allocation& allocation) {
+  if (allocation.size < kMapThreshold && allocation.file < 0) {
+    ::operator delete(allocation.host, kHostAlignment);
   } else {
-    munmap(host, size);
+    munmap(allocation.host, allocation.size);
   }
+  if (allocation.file >= 0) close(allocation.file);
 }
 
 }  // namespace
 
 const Allocation& AddressSpace::Allocate(uint64_t size, int device, Allocation::Kind kind) {
-  Allocation allocation{next_address_, size, AcquireBytes(size), device, kind};
+  return Insert({0, size, AcquireBytes(size), device, kind});
+}
+
+const Allocation& AddressSpace::Export(uint64_t base) {
+  Allocation& allocation = allocations_.at(base);
+  if (allocation.file >= 0) return allocation;
+  const int file = memfd_create("mydev_sim", MFD_CLOEXEC);
+  char* const shared = MapOrClose(file, allocation.size);
+  std::memcpy(shared, allocation.host, allocation.size);
+  ReleaseBytes(allocation);
+  allocation.host = shared;
+  allocation.file = file;
+  return allocation;
+}
+
+const Allocation& AddressSpace::Import(int file, uint64_t size, int device) {
+  return Insert({0, size, MapOrClose(file, size), device, Allocation::kImported, file});
+}
+
+const Allocation& AddressSpace::Insert(Allocation allocation) {
   if (allocation.on_host()) {
     allocation.base = reinterpret_cast<uintptr_t>(allocation.host);
   } else {
-    next_address_ += RoundUp(size, kGuardBytes) + kGuardBytes;
-    bytes_in_use_[device] += size;
+    allocation.base = next_address_;
+    next_address_ += RoundUp(allocation.size, kGuardBytes) + kGuardBytes;
+    bytes_in_use_[allocation.device] += allocation.size;
   }
   return allocations_[allocation.base] = allocation;
 }
@@ -52,7 +82,7 @@ void AddressSpace::Free(uint64_t base) {
   const Allocation allocation = allocations_.at(base);
   allocations_.erase(base);
   if (!allocation.on_host()) bytes_in_use_[allocation.device] -= allocation.size;
-  if (allocation.kind != Allocation::kRegistered) ReleaseBytes(allocation.host, allocation.size);
+  if (allocation.kind != Allocation::kRegistered) ReleaseBytes(allocation);
 }
 
 void AddressSpace::FreeAllOf(int device) {

@@ -16,7 +16,7 @@ inline constexpr uint64_t kLocalWindow = kSharedWindow + kWindowBytes;
 inline constexpr uint64_t kParamWindow = kLocalWindow + kWindowBytes;
 
 struct Allocation {
-  enum Kind : uint8_t { kDevice, kGlobalVariable, kConstVariable, kPinned, kRegistered };
+  enum Kind : uint8_t { kDevice, kGlobalVariable, kConstVariable, kPinned, kRegistered, kImported };
 
   bool on_host() const { return kind == kPinned || kind == kRegistered; }
   bool Holds(uint64_t address, uint64_t bytes) const { return bytes <= size && address - base <= size - bytes; }
@@ -26,6 +26,7 @@ struct Allocation {
   char* host = nullptr;  // The bytes behind `base`.
   int device = 0;
   Kind kind = kDevice;
+  int file = -1;  // Holds the bytes, once they are shared between processes.
 };
 
 // Not thread-safe: the driver's lock covers it, also while a kernel's workers read it.
@@ -34,6 +35,9 @@ class AddressSpace {
   // Zero-filled and committed as it is touched. Device addresses are never reused, which exposes use after free.
   const Allocation& Allocate(uint64_t size, int device, Allocation::Kind kind);
   void Register(void* host, uint64_t size, int device);
+  // Moves device memory into a file, which another process may import. Import takes over the descriptor.
+  const Allocation& Export(uint64_t base);
+  const Allocation& Import(int file, uint64_t size, int device);
   void Free(uint64_t base);
   // Frees all but module variables, which their modules own.
   void FreeAllOf(int device);
@@ -45,6 +49,8 @@ class AddressSpace {
   uint64_t BytesInUse(int device) const;
 
  private:
+  const Allocation& Insert(Allocation allocation);
+
   std::map<uint64_t, Allocation> allocations_;
   std::map<int, uint64_t> bytes_in_use_;
   uint64_t next_address_ = kDeviceAddressBase;

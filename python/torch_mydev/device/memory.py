@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from torch_mydev import _C
+from torch_mydev.device import _loans
 from torch_mydev.device._utils import DeviceLike, ordinal
 
 __all__ = [
@@ -127,11 +128,13 @@ def memory_summary(device: DeviceLike = None, abbreviated: bool = False) -> str:
 
 def empty_cache() -> None:
     """Gives back the cached memory, of every device, that no tensor is using."""
+    ipc_collect()
     torch.accelerator.empty_cache()
 
 
 def ipc_collect() -> None:
-    """There is nothing to collect: device memory is never lent to another process."""
+    """Releases the memory of tensors that were sent to other processes, and that those have dropped."""
+    _loans.collect()
 
 
 def get_allocator_backend() -> str:

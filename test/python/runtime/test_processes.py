@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch_mydev  # noqa: F401 (A spawned worker imports only this module.)
+from memory_baseline import settle_memory
 from torch.jit._script import script  # PyTorch 2.16 has no public names for these.
 from torch.jit._serialization import load, save
 
@@ -55,7 +56,6 @@ print(view.tolist())
     assert done.stdout == "False True mydev:1\n[12.0, 13.0]\n", done.stderr
 
 
-@pytest.mark.host_engine
 def test_a_queue_shares_the_tensor(device):
     queue, sent = torch.multiprocessing.SimpleQueue(), torch.arange(6.0, device=device)
     queue.put((sent[1::2], sent.new_empty(0)))
@@ -64,15 +64,36 @@ def test_a_queue_shares_the_tensor(device):
     assert received.device == empty.device == sent.device and sent.tolist() == [0, -1, 2, -3, 4, -5]
 
 
+def double_and_pass_on(inbox, outbox):
+    first, second = inbox.get()
+    first.mul_(2)
+    outbox.put((str(first.device), second.tolist()))
+    outbox.put(first)
+    del first, second
+    outbox.put("dropped")
+    inbox.get()
+
+
 @pytest.mark.cuda_engine
-def test_sharing_is_refused_where_it_would_be_a_copy(device):
-    queue, tensor = torch.multiprocessing.Queue(), torch.ones(2, device=device)
-    with pytest.raises(RuntimeError, match=r"share_memory_\(\).*tensor.cpu\(\)"):
-        tensor.share_memory_()
-    queue.put(tensor)
-    with pytest.raises(RuntimeError, match=r"tensor.cpu\(\)"):
-        queue.get(timeout=60)
-    assert not tensor.is_shared()
+def test_a_process_borrows_device_memory_until_it_drops_the_tensor(device):
+    context = torch.multiprocessing.get_context("spawn")
+    inbox, outbox = context.SimpleQueue(), context.SimpleQueue()
+    child = context.Process(target=double_and_pass_on, args=(inbox, outbox), daemon=True)
+    child.start()
+    torch.mydev.ipc_collect()
+    settle_memory()
+    before, sent = torch.mydev.memory_allocated(), torch.arange(6.0, device=device).share_memory_()
+    inbox.put((sent[2:], sent[:4]))
+    assert outbox._poll(300) and outbox.get() == (device, [0, 1, 4, 6])
+    with pytest.raises(RuntimeError, match=r"could not share.*tensor.cpu\(\)"):
+        outbox.get()
+    assert outbox.get() == "dropped" and sent.is_shared() and sent.tolist() == [0, 1, 4, 6, 8, 10]
+    del sent
+    assert torch.mydev.memory_allocated() > before
+    torch.mydev.ipc_collect()
+    assert torch.mydev.memory_allocated() == before
+    inbox.put(None)
+    child.join()
 
 
 def to_device(rows):

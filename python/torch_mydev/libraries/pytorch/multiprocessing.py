@@ -1,4 +1,4 @@
-"""Tensors between processes. On the host engine they move to shared memory, as the CPU's do."""
+"""Tensors between processes. On the host engine they move to shared memory, as the CPU's do; a GPU lends its own."""
 
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
@@ -9,11 +9,11 @@ import torch
 from torch import UntypedStorage
 
 from torch_mydev import _C
+from torch_mydev.device import _loans
 from torch_mydev.device._utils import uses_host_memory
 from torch_mydev.patches import Function, extend, patch
 
 _FEATURE = "sharing mydev tensors between processes"
-_REFUSAL = "Only the host engine can share a mydev tensor between processes. Share or send tensor.cpu() instead."
 
 
 def register() -> None:
@@ -28,14 +28,15 @@ def register() -> None:
     def _(original: Function, self: UntypedStorage, *args: Any, **kwargs: Any) -> UntypedStorage:
         if self.device.type != "mydev":
             return original(self, *args, **kwargs)
-        if not uses_host_memory():
-            raise RuntimeError(f"share_memory_(): {_REFUSAL}")
-        _share(self)
+        if uses_host_memory():
+            _share(self)
         return self
 
     @patch("torch:UntypedStorage.is_shared", feature=_FEATURE)
     def _(original: Function, self: UntypedStorage, /) -> bool:
-        return _C.cpu_storage_behind(self) is not None if self.device.type == "mydev" else original(self)
+        if self.device.type != "mydev":
+            return original(self)
+        return not uses_host_memory() or _C.cpu_storage_behind(self) is not None
 
 
 def _share(storage: UntypedStorage) -> UntypedStorage:
@@ -52,16 +53,18 @@ def _reduce_storage(storage: UntypedStorage) -> tuple[Callable[..., Any], tuple[
             return _rebuild_shared, (_share(storage), storage.device)
         except RuntimeError:  # A graph or NumPy holds its memory, which therefore cannot move.
             return _rebuild_copy, (storage.cpu(), storage.device)
-    # A worker is done with its batch, so a copy is as good.
-    if torch.utils.data.get_worker_info() is not None:
+    # A worker is done with its batch, and may end before that is used.
+    if torch.utils.data.get_worker_info() is not None or storage.nbytes() == 0:
         return _rebuild_copy, (storage.cpu(), storage.device)
-    # A queue pickles in a thread of its own, where an error would leave the receiver waiting.
-    return _refuse, ()
+    try:
+        return _loans.borrow, (_loans.lend(storage),)
+    except RuntimeError as error:  # A queue pickles in a thread of its own, which would leave the receiver waiting.
+        return _refuse, (f"The sender could not share its memory ({error}).",)
 
 
 def _rebuild_shared(memory: UntypedStorage, device: torch.device) -> UntypedStorage:
     if not uses_host_memory():
-        _refuse()
+        _refuse("The sender runs on the host engine, and this process does not.")
     storage = UntypedStorage(0, device=device)
     _C.move_to_cpu_storage(storage, memory)
     return storage
@@ -71,5 +74,5 @@ def _rebuild_copy(memory: UntypedStorage, device: torch.device) -> UntypedStorag
     return UntypedStorage(memory.nbytes(), device=device).copy_(memory)
 
 
-def _refuse() -> None:
-    raise RuntimeError(_REFUSAL)
+def _refuse(reason: str) -> None:
+    raise RuntimeError(f"A mydev tensor cannot be received. {reason} Send tensor.cpu() instead.")
