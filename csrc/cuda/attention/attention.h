@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
+#include <vector>
 
 #include "csrc/core/status.h"
 #include "csrc/core/tensor.h"
@@ -11,6 +13,33 @@
 #include "csrc/runtime/stream.h"
 
 namespace mydev::cuda {
+
+// Sequences of different lengths, each with a sliding window. The tensors here are contiguous int32.
+struct PackedSequences {
+  int64_t count = 0;
+  int64_t max_queries = 0;
+  int64_t max_keys = 0;
+  // [count + 1] places along the length of a batch of one. Without them, each item of the batch is a sequence.
+  std::optional<Tensor> query_starts;
+  std::optional<Tensor> key_starts;
+  std::optional<Tensor> used_keys;  // [count]
+  std::optional<Tensor> pages;      // [count, any]: the items of the keys' batch that make up each sequence.
+  // How far a query sees on each side of its own key. A sequence's last query has its last key.
+  int64_t left = 0;
+  int64_t right = 0;
+  bool may_split = true;  // If not, a sequence's result does not depend on the others.
+};
+
+// flex_attention's changes to the scores. The source defines them as flex_attention.cuh says.
+struct FlexMods {
+  std::string_view source;
+  Tensor blocks;  // BlockStates, broadcast to [batch, heads, blocks of queries, blocks of keys].
+  int64_t block_queries;
+  int64_t block_keys;
+  std::vector<Tensor> tensors;
+  std::vector<int64_t> numbers;
+  std::optional<Tensor> grad_log_sum_exp = {};
+};
 
 // Tensors are [batch, heads, length, width], with any strides, and not empty. Keys and values may have fewer heads.
 struct AttentionProblem {
@@ -24,10 +53,14 @@ struct AttentionProblem {
 
   // Written by the forward pass and read by the backward pass.
   Tensor out;
-  Tensor log_sum_exp;  // float32 [batch, heads, queries].
-  Tensor seed;         // int64 numbers.
-  Tensor offset;
+  Tensor log_sum_exp;          // float32 [batch, heads, queries].
+  std::optional<Tensor> seed;  // int64 numbers, for dropout.
+  std::optional<Tensor> offset;
   device::PhiloxState random = {};  // For the forward pass, with dropout.
+
+  // One of these may take the place of a bias, `causal` and dropout.
+  std::optional<PackedSequences> packed = {};
+  std::optional<FlexMods> flex = {};
 };
 
 struct AttentionTiling {

@@ -11,11 +11,11 @@ namespace mydev::device {
 constexpr float kCoarseLogSumExp = 1024;
 
 // Of one row, by the four lanes that share it. A row past the end gets weights of zero.
-template <class T, int kWidth>
-MYDEV_INLINE RowSummary summarize(const AttentionHead<T, kWidth>& head, const AttentionParams& params,
+template <class T, int kWidth, class Variant>
+MYDEV_INLINE RowSummary summarize(const AttentionHead<T, kWidth, Variant>& head, const AttentionParams& params,
                                   const HeadTensor& grad_out, int row) {
   constexpr int kVector = kVectorWidth<T>;
-  const bool exists = row < params.rows;
+  const bool exists = row < head.length(kRows);
   float delta = 0;
 #pragma unroll 1
   for (int column = threadIdx.x % 4 * kVector; exists && column < grad_out.width; column += 4 * kVector) {
@@ -26,14 +26,14 @@ MYDEV_INLINE RowSummary summarize(const AttentionHead<T, kWidth>& head, const At
     for (int i = 0; i < kVector; ++i) delta += cast<float>(out[i]) * cast<float>(gradient[i]);
   }
   const float log_sum_exp = exists ? *head.template row_of<float>(params.log_sum_exp, kRows, row) : highest<float>();
-  return {finite_reference(log_sum_exp), 0, quad_sum(delta)};
+  return {finite_reference(log_sum_exp), 0, quad_sum(delta) - (exists ? head.grad_log_sum_exp(row) : 0)};
 }
 
 // Queries and keys give the scores; the output's gradient and the values give the weights' gradient. The pass that owns
 // keys is the transpose of the one that owns rows. Blocks count parts of the width, then tiles, then key heads.
-template <class T, int kWidth, HeadAxis kOwn>
+template <class T, int kWidth, HeadAxis kOwn, class Variant = DenseHead<T>>
 __global__ void __launch_bounds__(kAttentionThreads)
-    attention_backward(const __grid_constant__ AttentionParams params,
+    attention_backward(const __grid_constant__ typename Variant::Params params,
                        const __grid_constant__ AttentionGradients gradients) {
   using Products = AttentionProducts<T>;
   using Tile = SwizzledTile<T, kWidth>;
@@ -56,9 +56,11 @@ __global__ void __launch_bounds__(kAttentionThreads)
   const int block_first = blockIdx.x / kParts % tiles * kOwnRows;
   const int first = block_first + warp_first_row();
   const int head_index = blockIdx.x / kParts / tiles;
-  const AttentionHead<T, kWidth> head(params, head_index);
-  const int begin = kOwnsRows ? 0 : head.row_begin(block_first);
-  const int end = kOwnsRows ? head.key_end(block_first + kOwnRows) : params.rows;
+  const AttentionHead<T, kWidth, Variant> head(params, head_index);
+  if (Variant::kHasIdleBlocks && block_first >= head.length(kOwn)) return;
+  const int end = head.end(kOwn, block_first + kOwnRows);
+  const auto next_tile = [&](int position) { return head.next(kOwn, block_first, position, kStreamed, end); };
+  const int begin = next_tile(head.begin(kOwn, block_first));
   const auto start_copy = [&](int stage, int position) {
     if (position >= end) return;
     head.template copy<kStreamed, kUnroll>(streamed(stage, 0), kOwnsRows ? params.key : params.query, kOther, position);
@@ -82,9 +84,10 @@ __global__ void __launch_bounds__(kAttentionThreads)
   float gradient[kColumns / 8][4] = {};
   float value_gradient[kColumns / 8][4] = {};
 #pragma unroll 1
-  for (int position = begin, stage = 0; position < end; position += kStreamed, stage ^= 1) {
+  for (int position = begin, stage = 0, next; position < end; position = next, stage ^= 1) {
+    next = next_tile(position + kStreamed);
     await_copies<0>();
-    start_copy(stage ^ 1, position + kStreamed);
+    start_copy(stage ^ 1, next);
     commit_copies();
     if (first >= head.length(kOwn)) continue;
     const int first_row = kOwnsRows ? first : position;
@@ -95,6 +98,9 @@ __global__ void __launch_bounds__(kAttentionThreads)
     float weights[kStreamed / 8][4] = {};
     float score_gradients[kStreamed / 8][4] = {};
     Products::dot_rows(weights, own[0], warp_first_row(), streamed(stage, 0));
+    float products[kStreamed / 8][4];
+    if constexpr (Variant::kModifiesScores)
+      for_each_sum(products, [&](float& copy, int j, int e) { copy = weights[j][e]; });
     head.template finish_scores<kOwn>(weights, first_row, first_key);
     Products::dot_rows(score_gradients, own[1], warp_first_row(), streamed(stage, 1));
     for_each_sum(weights, [&](float& weight, int j, int e) {
@@ -105,6 +111,11 @@ __global__ void __launch_bounds__(kAttentionThreads)
       score_gradients[j][e] = weight * (keep * score_gradients[j][e] - row.delta);
       weight *= keep;
     });
+    if constexpr (Variant::kModifiesScores) {
+      // Captured tensors get their share once, in the pass whose weights are normalised.
+      head.template backpropagate<kOwn>(score_gradients, products, first_row, first_key,
+                                        !kOwnsRows && first_column == 0);
+    }
     if constexpr (!kOwnsRows) Products::mix_rows(value_gradient, weights, streamed(stage, 1), first_column);
     Products::mix_rows(gradient, score_gradients, streamed(stage, 0), first_column);
   }

@@ -38,14 +38,26 @@ MYDEV_INLINE void for_each_sum(float (&sums)[kTiles][4], Visit visit) {
 
 enum HeadAxis { kRows, kKeys };
 
-// kWidth is the padded width of a head.
-template <class T, int kWidth>
-class AttentionHead {
+// Visits each of a warp's scores as (score, row, key). Its own 16 lie along kOwn.
+template <HeadAxis kOwn, int kTiles, class Visit>
+MYDEV_INLINE void for_each_score(float (&scores)[kTiles][4], int first_row, int first_key, Visit visit) {
+  for_each_sum(scores, [&](float& score, int j, int e) {
+    visit(score, first_row + (kOwn == kRows ? lane_row(e) : lane_column(j, e)),
+          first_key + (kOwn == kKeys ? lane_row(e) : lane_column(j, e)));
+  });
+}
+
+// A variant of attention says where a key head's rows and keys lie, which of them see each other, and what becomes of
+// their scores. This one is scaled_dot_product_attention's; others replace some of its members.
+template <class T, class VariantParams = AttentionParams>
+class DenseHead {
  public:
-  using Tile = SwizzledTile<T, kWidth>;
+  using Params = VariantParams;
+  static constexpr bool kHasIdleBlocks = false;   // Whether a head may be shorter than the grid allows for.
+  static constexpr bool kModifiesScores = false;  // If so, it has backpropagate().
 
   // `index` counts key heads over the whole batch.
-  MYDEV_INLINE AttentionHead(const AttentionParams& params, int index)
+  MYDEV_INLINE DenseHead(const Params& params, int index)
       : params_(params), index_(index), batch_(index / params.key_heads), head_(index % params.key_heads) {}
 
   MYDEV_INLINE int length(HeadAxis axis) const { return axis == kRows ? params_.rows : params_.keys; }
@@ -57,12 +69,63 @@ class AttentionHead {
            row * tensor.row_stride;
   }
 
-  // The end of the keys that the rows before `row_end` see, and the first row that sees `key`.
-  MYDEV_INLINE int key_end(int row_end) const {
-    return params_.causal ? ::min(params_.keys, params_.group.divide(::min(row_end, params_.rows) - 1) + 1)
-                          : params_.keys;
+  // What a block's own rows or keys, from `first` and before `last`, see of the other axis. It begins at a multiple of
+  // kOwnRows.
+  MYDEV_INLINE int begin(HeadAxis own, int first) const { return own == kRows ? 0 : row_begin(first); }
+  MYDEV_INLINE int end(HeadAxis own, int last) const {
+    if (own == kKeys) return params_.rows;
+    return params_.causal ? ::min(params_.keys, params_.group.divide(::min(last, params_.rows) - 1) + 1) : params_.keys;
   }
+
+  // The first tile from `position` on, in steps of `step`, that the block sees anything of; or `stop` or more.
+  MYDEV_INLINE int next(HeadAxis /*own*/, int /*first*/, int position, int /*step*/, int /*stop*/) const {
+    return position;
+  }
+
+  MYDEV_INLINE float grad_log_sum_exp(int /*row*/) const { return 0; }
+
+  // Scales, biases and masks a warp's dot products.
+  template <HeadAxis kOwn, int kTiles>
+  MYDEV_INLINE void finish_scores(float (&scores)[kTiles][4], int first_row, int first_key) const {
+    scale(scores);
+    if (params_.bias.data != nullptr) {
+      for_each_score<kOwn>(scores, first_row, first_key, [&](float& score, int row, int key) {
+        const T* bias = row_of(params_.bias, kRows, ::min(row, params_.rows - 1));
+        score += load(bias + ::min(key, params_.keys - 1) * params_.bias.column_stride);
+      });
+    }
+    const int last_key = first_key + (kOwn == kKeys ? 16 : 8 * kTiles) - 1;
+    if (last_key < params_.keys && row_begin(last_key) <= first_row) return;
+    for_each_score<kOwn>(scores, first_row, first_key, [&](float& score, int row, int key) {
+      if (key >= params_.keys || row < row_begin(key)) score = lowest<float>();
+    });
+  }
+
+ protected:
+  // Never fused with what follows, so that every pass rounds a score in the same way.
+  template <int kTiles>
+  MYDEV_INLINE void scale(float (&scores)[kTiles][4]) const {
+    for_each_sum(scores, [&](float& score, int, int) { score = __fmul_rn(score, params_.scale); });
+  }
+
+  const Params& params_;
+  int index_;
+  int batch_;
+  int head_;
+
+ private:
   MYDEV_INLINE int row_begin(int key) const { return params_.causal ? key * params_.group.divisor : 0; }
+};
+
+// kWidth is the padded width of a head.
+template <class T, int kWidth, class Variant>
+class AttentionHead : public Variant {
+ public:
+  using Tile = SwizzledTile<T, kWidth>;
+  using Variant::length;
+  using Variant::row_of;
+
+  MYDEV_INLINE AttentionHead(const typename Variant::Params& params, int index) : Variant(params, index) {}
 
   // Starts to copy kCount rows from `first` on. What the tensor lacks becomes zeros.
   template <int kCount, int kUnroll = 4>
@@ -108,26 +171,6 @@ class AttentionHead {
     }
   }
 
-  // Scales, biases and masks a warp's dot products. Its own 16 lie along kOwn.
-  template <HeadAxis kOwn, int kTiles>
-  MYDEV_INLINE void finish_scores(float (&scores)[kTiles][4], int first_row, int first_key) const {
-    const auto row = [&](int j, int e) { return first_row + (kOwn == kRows ? lane_row(e) : lane_column(j, e)); };
-    const auto key = [&](int j, int e) { return first_key + (kOwn == kKeys ? lane_row(e) : lane_column(j, e)); };
-    // Never fused with what follows, so that every pass rounds a score in the same way.
-    for_each_sum(scores, [&](float& score, int, int) { score = __fmul_rn(score, params_.scale); });
-    if (params_.bias.data != nullptr) {
-      for_each_sum(scores, [&](float& score, int j, int e) {
-        const T* bias = row_of(params_.bias, kRows, ::min(row(j, e), params_.rows - 1));
-        score += load(bias + ::min(key(j, e), params_.keys - 1) * params_.bias.column_stride);
-      });
-    }
-    const int last_key = first_key + (kOwn == kKeys ? 16 : 8 * kTiles) - 1;
-    if (last_key < params_.keys && row_begin(last_key) <= first_row) return;
-    for_each_sum(scores, [&](float& score, int j, int e) {
-      if (key(j, e) >= params_.keys || row(j, e) < row_begin(key(j, e))) score = lowest<float>();
-    });
-  }
-
   // Bit 4 * j + e says whether dropout keeps the weight [j][e]. One Philox block gives the eight weights that a lane
   // has of a 16 x 16 square when it owns rows. When it owns keys, the lanes draw the same and then trade.
   template <HeadAxis kOwn, int kTiles>
@@ -158,10 +201,8 @@ class AttentionHead {
   }
 
  private:
-  const AttentionParams& params_;
-  int index_;
-  int batch_;
-  int head_;
+  using Variant::index_;
+  using Variant::params_;
 };
 
 }  // namespace mydev::device

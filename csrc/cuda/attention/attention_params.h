@@ -2,6 +2,7 @@
 // head is query r / group of the group's head r % group. So decoding fills a tile with heads, and reads the cache once.
 #pragma once
 
+#include "csrc/cuda/kernels/error_params.h"
 #include "csrc/cuda/kernels/layout_params.h"
 #include "csrc/cuda/kernels/philox_params.h"
 
@@ -53,6 +54,51 @@ struct AttentionParams {
   // The forward pass writes the seed and offset that it used, and the backward pass reads them.
   uint64_t* seed;
   uint64_t* offset;
+};
+
+// For sequences of different lengths. `rows` and `keys` are then the most that one may have.
+struct PackedParams : AttentionParams {
+  // Each may be null. Without starts, a sequence is an item of the batch; with pages, the keys' batch counts those.
+  const int32_t* query_starts;
+  const int32_t* key_starts;
+  const int32_t* used_keys;
+  const int32_t* pages;  // [sequences, pages_per_sequence]
+  int32_t pages_per_sequence;
+  int32_t page_count;
+  Divider<int32_t> page_size;
+  int32_t total_queries;
+  int32_t total_keys;
+  // How far a query sees on each side of its own key. A sequence's last query has its last key.
+  int32_t left;
+  int32_t right;
+  ErrorSink bad_sequence;
+  ErrorSink bad_page;
+};
+
+// What flex_attention's score_mod and mask_mod capture.
+constexpr int kMaxCaptures = 16;
+constexpr int kMaxCapturedRank = 4;
+
+struct CapturedTensor {
+  void* data;
+  int64_t sizes[kMaxCapturedRank];
+  int64_t strides[kMaxCapturedRank];
+};
+
+struct Captures {
+  CapturedTensor tensors[kMaxCaptures];
+  int64_t numbers[kMaxCaptures];
+  ErrorSink bad_index;
+};
+
+enum BlockState : uint8_t { kEmptyBlock, kPartialBlock, kFullBlock };
+
+struct FlexParams : AttentionParams {
+  HeadTensor blocks;  // A BlockState for each block of queries and keys.
+  Divider<int32_t> block_queries;
+  Divider<int32_t> block_keys;
+  HeadTensor grad_log_sum_exp;  // Its data is null if it is absent.
+  Captures captures;
 };
 
 // Kept apart, since maximum + log(total) loses the total beside a mask of -FLT_MAX.

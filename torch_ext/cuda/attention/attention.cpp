@@ -14,6 +14,7 @@
 
 #include "torch_ext/aten/stubs.h"
 #include "torch_ext/bridge/devices.h"
+#include "torch_ext/common/packed_attention.h"
 #include "torch_ext/common/transforms.h"
 #include "torch_ext/device/generator.h"
 #include "torch_ext/dispatch/op_table.h"
@@ -158,6 +159,25 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> Backward(const Tensor& grad_out, cons
   return {grad_query, grad_key, grad_value, {}};
 }
 
+mydev::cuda::AttentionProblem Describe(const PackedAttention& call) {
+  return {.query = In(call.query),
+          .key = In(call.key),
+          .value = In(call.value),
+          .scale = call.scale,
+          .out = In(call.out),
+          .log_sum_exp = In(call.log_sum_exp),
+          .packed = mydev::cuda::PackedSequences{call.sequences, call.max_queries, call.max_keys, In(call.query_starts),
+                                                 In(call.key_starts), In(call.used_keys), In(call.pages), call.left,
+                                                 call.right, call.may_split}};
+}
+
+void PackedForward(const PackedAttention& call) { Check(mydev::cuda::Attention(Describe(call), {}, OpStream())); }
+
+void PackedBackward(const PackedAttention& call, const PackedGradients& gradients) {
+  Check(mydev::cuda::AttentionBackward(Out(gradients.query), Out(gradients.key), Out(gradients.value),
+                                       In(gradients.out), Describe(call), OpStream()));
+}
+
 }  // namespace
 
 MYDEV_CUDA_OPS(table) {
@@ -165,6 +185,7 @@ MYDEV_CUDA_OPS(table) {
   table.Add("_fused_sdp_choice", &Choose);
   table.Add("_scaled_dot_product_fused_attention_overrideable", &Forward);
   table.Add("_scaled_dot_product_fused_attention_overrideable_backward", &Backward);
+  AddPackedAttention(table, &PackedForward, &PackedBackward);
 }
 
 }  // namespace torch_mydev
