@@ -15,6 +15,8 @@ set(pending
     csrc/runtime/memory.h
     csrc/runtime/runtime.h
     csrc/runtime/stream.h)
+# AOTInductor's generated code includes this one.
+list(APPEND pending torch_ext/compile/aot_model.h)
 
 # file(COPY) keeps the times of files, so programs are not rebuilt for this.
 file(REMOVE_RECURSE ${PACKAGE}/include ${PACKAGE}/lib/abseil)

@@ -20,7 +20,7 @@ LAYERS = [
     ["torch_ext/device"],
     ["torch_ext/dispatch"],
     ["torch_ext/common"],
-    ["torch_ext/cuda", "torch_ext/host", "torch_ext/distributed"],
+    ["torch_ext/compile", "torch_ext/cuda", "torch_ext/host", "torch_ext/distributed"],
     ["torch_ext", "torch_ext/bindings"],
 ]
 HEIGHT = {layer: height for height, group in enumerate(LAYERS) for layer in group}

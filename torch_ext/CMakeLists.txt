@@ -1,7 +1,7 @@
 add_library(torch_mydev SHARED host/processor.cpp mydev.cpp startup.cpp)
 mydev_units(torch_mydev bridge/*.cpp device/*.cpp dispatch/*.cpp host/*.cpp EXCEPT /processor)
 # Registration files are glue between two optimised libraries; -O1 halves their build time.
-mydev_units(torch_mydev common/*.cpp cuda/*.cpp distributed/*.cpp OPTIONS -O1)
+mydev_units(torch_mydev common/*.cpp compile/*.cpp cuda/*.cpp distributed/*.cpp OPTIONS -O1)
 # Whole archives: C++ programs and the bindings reach the backend through this library.
 set(layers mydev_startup mydev_cuda_ops mydev_cuda mydev_host mydev_runtime mydev_core)
 target_link_libraries(torch_mydev PRIVATE ${layers} PUBLIC mydev_libtorch absl::status absl::statusor absl::strings)

@@ -4,20 +4,18 @@
 #include <torch/csrc/Dtype.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/utils/pybind.h>
 
-#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "absl/container/inlined_vector.h"
-#include "csrc/cuda/driver/device_errors.h"
-#include "csrc/cuda/kernel.h"
-#include "csrc/runtime/runtime.h"
+#include "csrc/cuda/attention/attention.h"
 #include "torch_ext/bindings/bindings.h"
 #include "torch_ext/bridge/devices.h"
 #include "torch_ext/bridge/errors.h"
 #include "torch_ext/bridge/tensors.h"
+#include "torch_ext/compile/generated_kernel.h"
 #include "torch_ext/device/streams.h"
 #include "torch_ext/dispatch/operands.h"
 
@@ -26,88 +24,29 @@ namespace {
 
 namespace py = pybind11;
 
-// As in generated.cuh.
-constexpr int kBlockThreads = 256;
-constexpr size_t kVectorWidth = 4;
-constexpr size_t kWidestAccess = 16;
-
 const at::Tensor& ToTensor(py::handle object) {
   TORCH_CHECK_TYPE(THPVariable_Check(object.ptr()), "Expected a tensor, but got ", Py_TYPE(object.ptr())->tp_name);
   return THPVariable_Unpack(object.ptr());
 }
 
-// A kernel `template <bool kAligned>`. Its parameters are the signature's, then an ErrorSink for each message.
-//   p: a tensor's data   v: the same, accessed in vectors if kAligned   s: a CPU scalar's value   i: int64   d: double
-class GeneratedKernel {
- public:
-  // An absent message stands for a bad index.
-  GeneratedKernel(std::string name, std::string signature, std::vector<std::optional<std::string>> messages,
-                  const std::string& source)
-      : name_(std::move(name)),
-        signature_(std::move(signature)),
-        messages_(std::move(messages)),
-        source_(source),
-        aligned_(Check(mydev::cuda::KernelFromSource(source, mydev::Cat("mydev::device::", name_, "<true>")))),
-        unaligned_(Check(mydev::cuda::KernelFromSource(source, mydev::Cat("mydev::device::", name_, "<false>")))) {}
-
-  void Launch(int index, int64_t blocks, const py::args& operands) const {
-    TORCH_CHECK_TYPE(operands.size() == signature_.size(), name_, "(): expected ", signature_.size(),
-                     " arguments, but got ", operands.size());
-    const mydev::OpNameScope scope(name_);
-    const mydev::Stream stream = mydev::CurrentStream(ResolveDeviceIndex(index));
-    absl::InlinedVector<Slot, kUsualCount> slots(operands.size() + messages_.size());
-    absl::InlinedVector<mydev::cuda::KernelArgument, kUsualCount> arguments;
-    bool aligned = true;
-    for (size_t i = 0; i < operands.size(); ++i) {
-      arguments.push_back(Convert(signature_[i], operands[i], slots[i], aligned));
-    }
-    for (const std::optional<std::string>& message : messages_) {
-      Slot& slot = slots[arguments.size()];
-      slot.sink = Check(message ? mydev::cuda::GetErrorSink(stream, absl::StatusCode::kFailedPrecondition, *message)
-                                : mydev::cuda::GetIndexErrorSink(stream));
-      arguments.push_back({&slot, sizeof(slot.sink)});
-    }
-    // The first launch compiles.
-    const py::gil_scoped_release release;
-    const mydev::cuda::Kernel& kernel = aligned ? aligned_ : unaligned_;
-    const absl::Status status = kernel.LaunchWith(stream, {.grid = {blocks}, .block = {kBlockThreads}}, arguments);
-    // The user has not seen the source that NVRTC's log is about.
-    if (absl::IsInvalidArgument(status)) Throw(MYDEV_ERROR(kInvalidArgument, status.message(), "\nSource:", source_));
-    Check(status);
-  }
-
- private:
-  static constexpr size_t kUsualCount = 24;
-
-  union Slot {
-    const void* pointer;
-    int64_t integer;
-    double real;
-    mydev::device::ErrorSink sink;
-  };
-
-  static mydev::cuda::KernelArgument Convert(char kind, py::handle operand, Slot& slot, bool& aligned) {
-    if (kind == 'i') {
-      slot.integer = operand.cast<int64_t>();
-    } else if (kind == 'd') {
-      slot.real = operand.cast<double>();
+void LaunchGenerated(const GeneratedKernel& kernel, int index, int64_t blocks, const py::args& objects) {
+  const std::string& signature = kernel.signature();
+  TORCH_CHECK_TYPE(objects.size() == signature.size(), "Expected ", signature.size(), " arguments, but got ",
+                   objects.size());
+  c10::SmallVector<GeneratedKernel::Operand, GeneratedKernel::kUsualCount> operands(objects.size());
+  for (size_t i = 0; i < objects.size(); ++i) {
+    if (signature[i] == 'i') {
+      operands[i].integer = objects[i].cast<int64_t>();
+    } else if (signature[i] == 'd') {
+      operands[i].real = objects[i].cast<double>();
     } else {
-      const at::Tensor& tensor = ToTensor(operand);
-      if (kind == 's') return {tensor.const_data_ptr(), tensor.itemsize()};
-      slot.pointer = tensor.mutable_data_ptr();
-      const size_t access = std::min(kWidestAccess, kVectorWidth * tensor.itemsize());
-      if (kind == 'v' && reinterpret_cast<uintptr_t>(slot.pointer) % access != 0) aligned = false;
+      operands[i].tensor = &ToTensor(objects[i]);
     }
-    return {&slot, sizeof(int64_t)};
   }
-
-  std::string name_;
-  std::string signature_;
-  std::vector<std::optional<std::string>> messages_;
-  std::string source_;
-  mydev::cuda::Kernel aligned_;
-  mydev::cuda::Kernel unaligned_;
-};
+  // The first launch compiles.
+  const py::gil_scoped_release release;
+  kernel.Launch(index, blocks, operands.data());
+}
 
 c10::DimVector ToDims(const py::tuple& numbers) {
   c10::DimVector dims;
@@ -127,7 +66,10 @@ py::object EmptyStrided(const py::tuple& sizes, const py::tuple& strides, py::ha
 void BindCompile(py::module_& module) {
   py::class_<GeneratedKernel>(module, "GeneratedKernel")
       .def(py::init<std::string, std::string, std::vector<std::optional<std::string>>, const std::string&>())
-      .def("__call__", &GeneratedKernel::Launch);
+      .def("__call__", &LaunchGenerated);
+  module.def("has_attention_kernel", [](at::ScalarType type, int64_t width, bool backward, int index) {
+    return mydev::cuda::HasAttentionKernel(DTypeOf(type), width, backward, ResolveDeviceIndex(index));
+  });
   module.def("empty_strided_mydev", EmptyStrided);
 }
 

@@ -2,7 +2,8 @@
 //
 //   static bool sees(const Captures&, int b, int h, int query, int key);
 //   static float score(const Captures&, float score, int b, int h, int query, int key);
-//   static float gradient(const Captures&, float score, int b, int h, int query, int key, float incoming, bool scatters);
+//   static float gradient(const Captures&, float score, int b, int h, int query, int key, float incoming, bool
+//   scatters);
 #pragma once
 
 #include "csrc/cuda/attention/attention.cuh"
@@ -45,7 +46,8 @@ class FlexHead : public DenseHead<T, FlexParams> {
   MYDEV_INLINE int next(HeadAxis own, int first, int position, int step, int stop) const {
 #pragma unroll 1
     for (; position < stop; position += step) {
-      const unsigned found = own == kRows ? states(first, kOwnRows, position, step) : states(position, step, first, kOwnRows);
+      const unsigned found =
+          own == kRows ? states(first, kOwnRows, position, step) : states(position, step, first, kOwnRows);
       if (found != 1u << kEmptyBlock) break;
     }
     return position;
@@ -66,7 +68,8 @@ class FlexHead : public DenseHead<T, FlexParams> {
 
   // From the gradients of the finished scores to those of the scaled products.
   template <HeadAxis kOwn, int kTiles>
-  MYDEV_INLINE void backpropagate(float (&gradients)[kTiles][4], float (&products)[kTiles][4], int first_row, int first_key, bool scatters) const {
+  MYDEV_INLINE void backpropagate(float (&gradients)[kTiles][4], float (&products)[kTiles][4], int first_row,
+                                  int first_key, bool scatters) const {
     Dense::scale(products);
     modify<kOwn>(gradients, first_row, first_key, 0, [&](int j, int e, int head, int query, int key) {
       return Mods::gradient(params_.captures, products[j][e], batch_, head, query, key, gradients[j][e], scatters);
@@ -79,13 +82,16 @@ class FlexHead : public DenseHead<T, FlexParams> {
  private:
   MYDEV_INLINE BlockState state(int head, int query_block, int key_block) const {
     const HeadTensor& blocks = params_.blocks;
-    return static_cast<const BlockState*>(blocks.data)[batch_ * blocks.batch_stride + head * blocks.head_stride +
-                                                       query_block * blocks.row_stride + key_block * blocks.column_stride];
+    return static_cast<const BlockState*>(
+        blocks.data)[batch_ * blocks.batch_stride + head * blocks.head_stride + query_block * blocks.row_stride +
+                     key_block * blocks.column_stride];
   }
 
   // A bit for each state among the blocks that a tile overlaps.
   MYDEV_INLINE unsigned states(int first_row, int rows, int first_key, int keys) const {
-    const auto query_block = [&](int row) { return params_.block_queries.divide(params_.group.divide(::min(row, params_.rows - 1))); };
+    const auto query_block = [&](int row) {
+      return params_.block_queries.divide(params_.group.divide(::min(row, params_.rows - 1)));
+    };
     const auto key_block = [&](int key) { return params_.block_keys.divide(::min(key, params_.keys - 1)); };
     const int heads = params_.blocks.head_stride != 0 ? params_.group.divisor : 1;
     unsigned found = 0;
@@ -104,8 +110,10 @@ class FlexHead : public DenseHead<T, FlexParams> {
 
   // The mods meet no place that is out of range, and score_mod none that is masked.
   template <HeadAxis kOwn, int kTiles, class Modify>
-  MYDEV_INLINE void modify(float (&values)[kTiles][4], int first_row, int first_key, float if_masked, Modify modified) const {
-    const bool is_full = states(first_row, kOwn == kRows ? 16 : 8 * kTiles, first_key, kOwn == kKeys ? 16 : 8 * kTiles) == 1u << kFullBlock;
+  MYDEV_INLINE void modify(float (&values)[kTiles][4], int first_row, int first_key, float if_masked,
+                           Modify modified) const {
+    const bool is_full = states(first_row, kOwn == kRows ? 16 : 8 * kTiles, first_key,
+                                kOwn == kKeys ? 16 : 8 * kTiles) == 1u << kFullBlock;
     for_each_sum(values, [&](float& value, int j, int e) {
       int query = first_row + (kOwn == kRows ? lane_row(e) : lane_column(j, e));
       const int key = first_key + (kOwn == kKeys ? lane_row(e) : lane_column(j, e));
@@ -113,7 +121,8 @@ class FlexHead : public DenseHead<T, FlexParams> {
       const int head = head_ * params_.group.divisor + params_.group.split(query);
       if (is_visible && !is_full) {
         const BlockState block = state(head, params_.block_queries.divide(query), params_.block_keys.divide(key));
-        is_visible = block == kFullBlock || (block == kPartialBlock && Mods::sees(params_.captures, batch_, head, query, key));
+        is_visible =
+            block == kFullBlock || (block == kPartialBlock && Mods::sees(params_.captures, batch_, head, query, key));
       }
       value = is_visible ? modified(j, e, head, query, key) : if_masked;
     });

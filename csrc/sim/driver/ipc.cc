@@ -31,7 +31,7 @@ std::map<std::pair<int, uint64_t>, OpenedFile>& OpenedFiles() {
 }
 
 uint64_t InodeOf(int file) {
-  struct stat facts {};
+  struct stat facts{};
   return fstat(file, &facts) == 0 ? facts.st_ino : 0;
 }
 
@@ -51,9 +51,11 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr address) {
   return Api([&] {
     CurrentContext();
     const Allocation* const found = TheDriver().memory.Find(address);
-    Expect(found != nullptr && found->kind == Allocation::kDevice, "only memory from this process's cuMemAlloc can be shared");
+    Expect(found != nullptr && found->kind == Allocation::kDevice,
+           "only memory from this process's cuMemAlloc can be shared");
     const Allocation& allocation = TheDriver().memory.Export(found->base);
-    Out(handle) = std::bit_cast<CUipcMemHandle>(SharedFile{getpid(), allocation.file, InodeOf(allocation.file), allocation.size});
+    Out(handle) =
+        std::bit_cast<CUipcMemHandle>(SharedFile{getpid(), allocation.file, InodeOf(allocation.file), allocation.size});
   });
 }
 

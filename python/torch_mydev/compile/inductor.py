@@ -6,6 +6,7 @@ from torch._inductor.codegen.common import register_backend_for_device, register
 from torch._inductor.scheduler import BaseScheduling
 
 from torch_mydev.compile import patches, recomputed_random, switches  # noqa: F401 (they register their patches)
+from torch_mydev.compile.aot import AotWrapper
 from torch_mydev.compile.host import HostScheduling
 from torch_mydev.compile.passes import GraphPasses
 from torch_mydev.compile.wrapper import DeviceLines, Wrapper
@@ -22,5 +23,5 @@ class Scheduling:
 
 
 def install() -> None:
-    register_backend_for_device("mydev", Scheduling, Wrapper, device_custom_pass=GraphPasses())
+    register_backend_for_device("mydev", Scheduling, Wrapper, AotWrapper, device_custom_pass=GraphPasses())
     register_device_op_overrides("mydev", DeviceLines())

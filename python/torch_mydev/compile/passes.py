@@ -14,6 +14,7 @@ from torch_mydev import device as mydev
 from torch_mydev.compile.cuda.dtypes import TYPE_NAMES
 from torch_mydev.compile.cuda.math_ops import SPECIAL_FUNCTIONS
 from torch_mydev.compile.epilogues import fuse_activations
+from torch_mydev.compile.flex import lower_flex_attention
 from torch_mydev.device._utils import uses_host_memory
 
 aten = torch.ops.aten
@@ -27,6 +28,7 @@ _OPS_WITHOUT_DEVICE_FUNCTION = {
 
 class GraphPasses(CustomGraphModulePass):
     def __call__(self, module: torch.fx.GraphModule) -> None:
+        lower_flex_attention(module)
         on_host = uses_host_memory()
         (_wrap_narrow_abs if on_host else fuse_activations)(module.graph)
         for node in module.graph.nodes:

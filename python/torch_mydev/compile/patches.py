@@ -42,6 +42,8 @@ def _restride_instead_of_asserting(original: Function, self: Any, wrapper: Any) 
     if get_device_type(self) != "mydev" or is_in_place or self.get_numel() == 0:
         return original(self, wrapper)
     name, sizes, strides = self.get_name(), self.get_size(), self.get_stride()
+    if V.graph.cpp_wrapper:
+        return wrapper.restride(name, strides)
     layout = f"{wrapper.codegen_shape_tuple(sizes)}, {wrapper.codegen_shape_tuple(strides)}"
     return wrapper.writeline(f"{name} = with_strides({name}, {layout}, {self.get_op_name()!r})")
 

@@ -46,13 +46,15 @@ def _uses_mydev(model: torch.nn.Module, inputs: Any) -> bool:
 @patch("torch._inductor.compile_fx:compile_fx", feature="ignoring Inductor's switches for CUDA")
 def _ignore_switches(original: Function, model_: Any, example_inputs_: Any, *args: Any, **kwargs: Any) -> Any:
     if _uses_mydev(model_, example_inputs_):
-        if V.aot_compilation is True:
-            raise NotImplementedError("AOTInductor cannot compile for mydev. Use torch.compile, or move to the CPU.")
         # The caches' keys name the engine only once it has started.
         _lazy_init()
         # The original applies the patches, to the backward pass too, and comes by here again without them.
         asked = kwargs.get("config_patches") or {}
-        if asked or any(map(inductor_setting, IGNORED)):
+        if asked or (V.aot_compilation is not True and any(map(inductor_setting, IGNORED))):
             known = [name for name in IGNORED if name in asked or inductor_setting(name) is not None]
-            kwargs["config_patches"] = asked | dict.fromkeys(known, False)
+            # AOTInductor needs its C++ wrapper, and PyTorch has no header of ours to precompile.
+            needed = (
+                {"cpp_wrapper": True, "aot_inductor.precompile_headers": False} if V.aot_compilation is True else {}
+            )
+            kwargs["config_patches"] = asked | dict.fromkeys(known, False) | needed
     return original(model_, example_inputs_, *args, **kwargs)

@@ -137,6 +137,17 @@ def test_the_manuals_program_runs(first, engine):
     assert re.fullmatch(r"4096 on mydev:0 in \S+ ms\n", run(first, engine))
 
 
+@pytest.mark.slow
+@on_each_engine
+def test_a_program_runs_a_package_that_aotinductor_compiled(tmp_path, run_python, engine):
+    script = re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1]
+    done = run_python(f"import os\nos.chdir({str(tmp_path)!r})\n{script}", MYDEV_ENGINE=engine)
+    assert done.returncode == 0, done.stderr
+    source = re.findall(r"```cpp\n(.*?)```", MANUAL, re.DOTALL)[1]
+    printed = run(built(write_project(tmp_path, source=source)) / "first", engine, tmp_path / "model.pt2")
+    assert float(printed) == pytest.approx(float(done.stdout), rel=1e-4)
+
+
 @in_either_order
 def test_the_same_prefix_finds_torch(tmp_path, finds):
     configures_torch(*configure(write_project(tmp_path, finds, "torch")))
@@ -189,7 +200,7 @@ def test_the_library_refuses_another_release_by_name(first, tmp_path):
 
 
 def test_the_package_has_the_manuals_headers_and_only_those_that_they_need():
-    read = headers_read_for(*headers_of_manual())
+    read = headers_read_for(*headers_of_manual(), "torch_ext/compile/aot_model.h")  # Generated code includes it.
     assert installed_headers() == {name for name in read if not name.startswith("absl/")}
 
 

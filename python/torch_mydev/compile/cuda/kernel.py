@@ -10,7 +10,7 @@ from torch._inductor.codegen.common import CodeGen
 from torch._inductor.codegen.simd import SIMDKernel
 from torch._inductor.utils import IndentedBuffer, sympy_subs
 from torch._inductor.virtualized import V
-from torch.utils._sympy.functions import Identity
+from torch.utils._sympy.functions import FloorDiv, Identity
 from torch.utils._sympy.symbol import SymT, symbol_is_type
 
 from torch_mydev._compat import size_hint
@@ -68,10 +68,11 @@ class CudaKernel(SIMDKernel):
         strides = [self._strides(index) for index in indices]
         if sum(x == 1 and r > 1 for x, r in strides) > sum(r == 1 and x > 1 for x, r in strides):
             self._team_kind, self.vector_axis = "column", None
-        if self.row_length.is_number:
-            self._team_size = getattr(teams, f"{self._team_kind}_team_size")(
-                size_hint(self.count), int(self.row_length)
-            )
+        # A package has no Python to choose a size with as it runs.
+        if self.row_length.is_number or V.graph.aot_mode:
+            choose = getattr(teams, f"{self._team_kind}_team_size")
+            self._team_size = choose(size_hint(self.count), size_hint(self.row_length))
+        if self.row_length.is_number and self._team_size:
             self.program.persistent = bool(0 < self.row_length <= self._team_size * teams.MAX_PERSISTENT_SHARE)
 
     def _strides(self, index: sympy.Expr) -> tuple[int, int]:
@@ -98,12 +99,12 @@ class CudaKernel(SIMDKernel):
         return f"{self._team_kind}_team_size({', '.join(sizes)})"
 
     def block_count(self) -> str:
-        """A Python expression."""
-        count = V.graph.wrapper_code.codegen_sizevar(self.count)
+        """An expression in the wrapper's language."""
         if team_size := self.dynamic_team_size():
+            count = V.graph.wrapper_code.codegen_sizevar(self.count)
             return f"-(-({count}) * {team_size} // {teams.BLOCK_THREADS})"
         per_block = self.count_per_block()
-        return str(-(-self.count // per_block)) if self.count.is_number else f"-(-({count}) // {per_block})"
+        return V.graph.wrapper_code.codegen_sizevar(FloorDiv(self.count + per_block - 1, per_block))
 
     def count_per_block(self) -> int:
         return teams.BLOCK_THREADS // self._team_size if self._team_size else teams.BLOCK_THREADS * self._width()

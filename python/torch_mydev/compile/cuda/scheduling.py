@@ -22,7 +22,7 @@ _MAX_NAME_LENGTH = 80
 class _Parameter(NamedTuple):
     declaration: str
     argument: str
-    kind: str  # A letter of the launcher's signature: see torch_ext/bindings/compile.cpp.
+    kind: str  # A letter of the launcher's signature: see torch_ext/compile/generated_kernel.h.
 
 
 class CudaScheduling(SIMDScheduling):
@@ -89,7 +89,12 @@ class CudaScheduling(SIMDScheduling):
         ]
         source = "\n".join(lines)
         signature = "".join(parameter.kind for parameter in parameters)
-        definition = f"GeneratedKernel({function!r}, {signature!r}, {list(kernel.ops.sinks)!r}, r'''\n{source}\n''')"
+        if V.graph.cpp_wrapper:
+            definition = wrapper.describe_kernel(function, signature, list(kernel.ops.sinks), source)
+        else:
+            definition = (
+                f"GeneratedKernel({function!r}, {signature!r}, {list(kernel.ops.sinks)!r}, r'''\n{source}\n''')"
+            )
         if definition not in wrapper.src_to_kernel:
             name = wrapper.src_to_kernel[definition] = f"mydev_{function}_{wrapper.next_kernel_suffix()}"
             wrapper.define_kernel(name, definition, "\n".join(get_kernel_metadata(nodes, wrapper)))

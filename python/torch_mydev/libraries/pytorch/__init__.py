@@ -7,6 +7,7 @@ from torch_mydev.libraries.pytorch import (
     dlpack,
     exit,
     first_use,
+    flex_attention,
     flop_counter,
     multiprocessing,
     optimizers,
@@ -23,6 +24,7 @@ def register() -> None:
     dlpack.register()
     exit.register()
     first_use.register()
+    flex_attention.register()
     flop_counter.register()
     multiprocessing.register()
     optimizers.register()
