@@ -11,17 +11,18 @@ _WORKFLOWS = "torchao.quantization.quantize_.workflows"
 
 
 def _suits_int8pack_mm(input: torch.Tensor, weight: Any) -> bool:
+    # Sizes come from the plain tensors inside: each look at the weight's own is a call of __torch_function__.
     return (
         input.device.type == "mydev"
         and input.dtype in (torch.bfloat16, torch.float16, torch.float32)
         # That op has no gradient, and autocast does not know it.
         and not (input.requires_grad and torch.is_grad_enabled())
         and not torch.is_autocast_enabled("mydev")
-        and weight.ndim == 2
+        and weight.qdata.ndim == 2
         and weight.act_quant_kwargs is None
         and weight.act_pre_scale is None
-        and weight.block_size[-1] == weight.shape[-1]
-        and weight.scale.numel() in (1, weight.shape[0])
+        and weight.block_size[-1] == weight.qdata.shape[-1]
+        and weight.scale.numel() in (1, weight.qdata.shape[0])
     )
 
 
@@ -36,12 +37,12 @@ def _(module: ModuleType) -> None:
         if kwargs or not isinstance(args[1], int8) or not _suits_int8pack_mm(args[0], args[1]):
             return original(func, types, args, kwargs)
         input, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
-        scales = weight.scale.flatten().expand(weight.shape[0]).to(input.dtype).contiguous()
+        columns, depth = weight.qdata.shape
+        scales = weight.scale if weight.scale.numel() == columns else weight.scale.flatten().expand(columns)
         # Inductor fails on scales that it has yet to store. This view makes it store them.
-        scales = scales.as_strided(scales.shape, (1,))
-        rows = input.reshape(-1, input.shape[-1]).contiguous()
-        result = torch._weight_int8pack_mm(rows, weight.qdata.contiguous(), scales)
-        return (result if bias is None else result.add_(bias)).view(*input.shape[:-1], weight.shape[0])
+        scales = scales.to(input.dtype).contiguous().as_strided((columns,), (1,))
+        result = torch._weight_int8pack_mm(input.reshape(-1, depth).contiguous(), weight.qdata.contiguous(), scales)
+        return (result if bias is None else result.add_(bias)).view(*input.shape[:-1], columns)
 
 
 @patch("torchao.kernel.intmm:safe_int_mm", feature="products of int8 activations and weights")
