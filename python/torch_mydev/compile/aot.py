@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu
+from torch._inductor.ir import TensorBox
 from torch._inductor.virtualized import V
 
 from torch_mydev.device._utils import uses_host_memory
@@ -35,8 +36,9 @@ def _op_of_shim(shim: str) -> torch._ops.OpOverload:
     name = re.sub(r"_v\d+$", "", shim)
     splits = [(name[: mark.start()], name[mark.end() :]) for mark in re.finditer("_", name)]
     for op, overload in [(name, "default"), *reversed(splits)]:
-        if op and hasattr(torch.ops.aten, op) and overload in getattr(torch.ops.aten, op).overloads():
-            return getattr(getattr(torch.ops.aten, op), overload)
+        for namespace in (torch.ops.aten, torch.ops.mydev):
+            if op and hasattr(namespace, op) and overload in getattr(namespace, op).overloads():
+                return getattr(getattr(namespace, op), overload)
     raise NotImplementedError(f"AOTInductor cannot call {shim} on mydev. Use torch.compile.")
 
 
@@ -63,11 +65,6 @@ class AotWrapper(CppWrapperCpu):
         super().codegen_model_constructor()
         closing = self.prefix._lines.pop()
         self.prefix.writelines(["    device_type_ = aoti_torch_device_type_privateuse1();", closing])
-
-    def codegen_model_kernels(self) -> None:
-        """It would declare a handle for each, as for Triton's."""
-        self.src_to_kernel.clear()
-        super().codegen_model_kernels()
 
     def codegen_device(self, device: torch.device) -> str:
         if device.type != "mydev":
@@ -109,22 +106,33 @@ class AotWrapper(CppWrapperCpu):
         index, blocks, *operands = arguments
         self.writeline(f"{kernel}({index}, {blocks}, {{{', '.join(operands)}}});")
 
+    def val_to_arg_str_for_prim_type(self, val: Any, type_: Any) -> str:
+        return _c_string(val) if isinstance(val, str) else super().val_to_arg_str_for_prim_type(val, type_)
+
     def restride(self, name: str, strides: Sequence[Any]) -> None:
         self.writeline(f"torch_mydev::aot::Restride({name}, {{{', '.join(map(self.codegen_sizevar, strides))}}});")
+
+    def codegen_subgraph_prefix(self, subgraph: Any, *args: Any, **kwargs: Any) -> None:
+        """An exported torch.cond may get its operands in another layout than its branches were compiled for."""
+        super().codegen_subgraph_prefix(subgraph, *args, **kwargs)
+        for name, operand in subgraph.graph.graph_inputs.items():
+            if isinstance(operand, TensorBox):
+                self.restride(name, operand.get_stride())
 
     def generate_fallback_kernel_with_runtime_lookup(
         self, buf_name: str, python_kernel_name: str, get_args: Any, op: Any, *args: Any, **kwargs: Any
     ) -> None:
-        # PyTorch's proxy executor would replace a device among the arguments by the CPU or CUDA.
-        node = V.graph.get_buffer(buf_name)
-        if op.namespace == "aten" and any("Device" in str(item.type) for item in op._schema.arguments):
-            self.generate_fallback_kernel(node)
+        # PyTorch's proxy executor would turn a device into the CPU or CUDA, and an empty list of sizes into None.
+        takes_device = op.namespace == "aten" and any("Device" in str(item.type) for item in op._schema.arguments)
+        if takes_device or op.name().startswith("mydev::_flex_attention"):
+            self.generate_fallback_kernel(V.graph.get_buffer(buf_name))
             return
         super().generate_fallback_kernel_with_runtime_lookup(
             buf_name, python_kernel_name, get_args, op, *args, **kwargs
         )
 
     def generate(self, is_inference: bool) -> Any:
+        self.src_to_kernel.clear()  # The model would get a handle for each, as for Triton's.
         code, *others = super().generate(is_inference)
         if V.graph.is_const_graph:
             return code, *others

@@ -1,5 +1,6 @@
 """The CUDA engine's memory, lent to other processes. The sender keeps it until the receiver says that it is done."""
 
+import ctypes
 import os
 import threading
 from collections.abc import Iterator
@@ -10,7 +11,8 @@ from torch import Tensor, UntypedStorage
 
 from torch_mydev import _C
 
-_FLAGS_PER_FILE = 4096
+_SLOTS_PER_FILE = 4096
+_IN_TRANSIT, _RETURNED = 0, -1
 
 
 class Loan(NamedTuple):
@@ -20,21 +22,21 @@ class Loan(NamedTuple):
     ordinal: int
     lender: int  # Its process id.
     number: int
-    is_returned: Tensor  # In shared memory.
+    holder: Tensor  # In shared memory: the receiver's process id, or one of the two states above.
 
 
 class _Lent(NamedTuple):
     memory: Tensor
-    is_returned: Tensor
+    holder: Tensor
 
 
-def _flags() -> Iterator[Tensor]:
+def _slots() -> Iterator[Tensor]:
     while True:
-        yield from torch.zeros(_FLAGS_PER_FILE, dtype=torch.bool, device="cpu").share_memory_()
+        yield from torch.zeros(_SLOTS_PER_FILE, dtype=torch.int32, device="cpu").share_memory_()
 
 
 _lock = threading.RLock()
-_unused_flags = enumerate(_flags())
+_unused_slots = enumerate(_slots())
 _lent: dict[int, _Lent] = {}
 
 
@@ -46,21 +48,23 @@ def lend(storage: UntypedStorage) -> Loan:
     handle, offset = _C.share_memory(storage.data_ptr(), index)
     memory = _C.exported_alias(torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage))
     with _lock:
-        number, flag = next(_unused_flags)
-        _lent[number] = _Lent(memory, flag)
-    return Loan(handle, offset, storage.nbytes(), index, os.getpid(), number, flag)
+        number, holder = next(_unused_slots)
+        _lent[number] = _Lent(memory, holder)
+    return Loan(handle, offset, storage.nbytes(), index, os.getpid(), number, holder)
 
 
 class _Borrowed:
     """Dropped once no tensor and no queued work uses the memory."""
 
-    def __init__(self, mapping: object, is_returned: Tensor) -> None:
-        self._mapping, self._is_returned = mapping, is_returned.untyped_storage()
-        self._place = is_returned.storage_offset()
+    def __init__(self, mapping: object, holder: Tensor) -> None:
+        self._mapping, self._holder = mapping, holder
+        # Not an op: a destructor may run under any of PyTorch's modes.
+        self._state = ctypes.c_int32.from_address(holder.data_ptr())
+        self._state.value = os.getpid()
 
     def __del__(self) -> None:
         del self._mapping
-        self._is_returned[self._place] = 1
+        self._state.value = _RETURNED
 
 
 def borrow(loan: Loan) -> UntypedStorage:
@@ -70,10 +74,15 @@ def borrow(loan: Loan) -> UntypedStorage:
         address = _lent[loan.number].memory.data_ptr()
     else:
         address, mapping = _C.open_shared_memory(loan.handle, loan.offset, loan.ordinal)
-    return _C.borrow_bytes(address, loan.size, loan.ordinal, _Borrowed(mapping, loan.is_returned)).untyped_storage()
+    return _C.borrow_bytes(address, loan.size, loan.ordinal, _Borrowed(mapping, loan.holder)).untyped_storage()
+
+
+def _is_over(holder: int) -> bool:
+    """A process may end while it holds a tensor."""
+    return holder == _RETURNED or (holder != _IN_TRANSIT and not os.path.exists(f"/proc/{holder}"))
 
 
 def collect() -> None:
     with _lock:
-        for number in [number for number, lent in _lent.items() if lent.is_returned]:
+        for number in [number for number, lent in _lent.items() if _is_over(int(lent.holder))]:
             del _lent[number]

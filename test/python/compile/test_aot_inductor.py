@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch._inductor import aoti_compile_and_package, aoti_load_package
+from torch.nn.attention.flex_attention import flex_attention
 
 OTHER_ENGINE = "sim" if torch.mydev.engine() == "host" else "host"
 
@@ -59,9 +60,9 @@ def test_a_package_takes_new_weights(path, device, user_managed):
     assert_matches(package, other, 5, device)
 
 
-def test_bad_inputs_raise(path, device):
+def test_a_bad_index_raises_and_the_package_stays_usable(path, device):
     package = aoti_load_package(path)
-    with pytest.raises((RuntimeError, IndexError)):
+    with pytest.raises((RuntimeError, IndexError), match="out of bounds"):
         package(tokens(5).to(device) + 10)[0].cpu()
     assert_matches(package, Model(), 5, device)
 
@@ -72,3 +73,28 @@ def test_the_other_engine_refuses_it(path, run_python):
         MYDEV_ENGINE=OTHER_ENGINE,
     )
     assert "engine, which is not the one that runs" in done.stderr
+
+
+class Unusual(nn.Module):
+    """A branch on a transposed operand, ops that take devices and lists, a buffer that changes, and flex_attention."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("steps", torch.zeros(12))
+
+    def forward(self, x):
+        self.steps += 1
+        rows = (2 * x).mT.contiguous()
+        chosen = torch.cond(x.sum() > 0, lambda rows: (rows @ x[0, 0]).sin(), lambda rows: rows.cos(), (rows,))
+        order = torch.randperm(16, device=x.device).sort().values
+        attended = flex_attention(x, x, x, lambda score, b, h, i, j: score * self.steps[(i + j) % 12])
+        return chosen, x.index_put((order[:1] * 0,), x[0] + 1), x.nonzero(), x.cpu() + 1, attended
+
+
+@pytest.mark.slow
+def test_a_package_holds_unusual_ops(tmp_path, device):
+    x, reference = torch.rand(2, 1, 16, 16, generator=torch.Generator().manual_seed(0)), Unusual()
+    program = torch.export.export(Unusual().to(device), (x.to(device),))
+    package = aoti_load_package(aoti_compile_and_package(program, package_path=str(tmp_path / "model.pt2")))
+    for _ in range(2):
+        torch.testing.assert_close(package(x.to(device)), reference(x), rtol=1e-4, atol=1e-4, check_device=False)

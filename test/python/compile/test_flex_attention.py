@@ -1,10 +1,14 @@
 """flex_attention, against the whole matrix of scores in float64 on the CPU."""
 
+import functools
+
 import pytest
 import torch
 from compiled import fresh_dynamo  # noqa: F401
 from memory_baseline import settle_memory
+from torch._inductor.utils import run_and_get_code
 from torch.nn.attention.flex_attention import AuxRequest, BlockMask, create_block_mask, flex_attention
+from torch.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:flex_attention called without")
 
@@ -75,6 +79,14 @@ def test_eager():
     check(flex_attention, randoms((1, 2, 20, 16), (1, 1, 20, 16), (1, 1, 20, 16), (2,)), mods)
 
 
+def test_eager_under_activation_checkpointing():
+    def mods():
+        return lambda score, b, h, i, j: torch.where(i - j > 9, -torch.inf, score), causal
+
+    attention = functools.partial(checkpoint, flex_attention, use_reentrant=False)
+    check(attention, randoms(*[(1, 1, 20, 16)] * 3), mods)
+
+
 def test_documents_with_rows_that_see_nothing():
     def mods(documents):
         return None, lambda b, h, i, j: (documents[b, i] == documents[b, j]) & (i > j)
@@ -139,6 +151,19 @@ def test_autocast_and_the_highest_scores(device):
             out, aux = attention(*[query.to(device)] * 3, return_aux=AuxRequest(max_scores=True))
         assert out.dtype == torch.bfloat16
         torch.testing.assert_close(aux.max_scores.cpu(), expected, rtol=2e-2, atol=2e-2)
+
+
+@pytest.mark.cuda_engine
+@pytest.mark.parametrize(
+    ("function", "op"),
+    [(torch.tanh, "_flex_attention"), pytest.param(torch.special.i0e, "_flex_attention_tiled", marks=pytest.mark.slow)],
+)
+def test_mods_are_compiled_into_the_kernel_where_they_can_be(device, function, op):
+    (query,) = randoms((1, 1, 20, 16))
+    mods = [lambda score, b, h, i, j: function(score)]
+    out, (code,) = run_and_get_code(compiled(), *[query.to(device)] * 3, *mods)
+    assert f"= torch.ops.mydev.{op}.default(" in code
+    torch.testing.assert_close(out.cpu(), dense(query, query, query, *mods)[0])
 
 
 def test_compiled_it_never_holds_the_whole_matrix_of_scores(device):

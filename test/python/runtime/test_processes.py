@@ -1,5 +1,7 @@
 """Tensors, backward passes and saved programs that cross to another process."""
 
+import os
+
 import pytest
 import torch
 import torch_mydev  # noqa: F401 (A spawned worker imports only this module.)
@@ -71,11 +73,12 @@ def double_and_pass_on(inbox, outbox):
     outbox.put(first)
     del first, second
     outbox.put("dropped")
-    inbox.get()
+    _kept = inbox.get()
+    os._exit(0)
 
 
 @pytest.mark.cuda_engine
-def test_a_process_borrows_device_memory_until_it_drops_the_tensor(device):
+def test_a_process_borrows_device_memory_until_it_drops_the_tensor_or_ends(device):
     context = torch.multiprocessing.get_context("spawn")
     inbox, outbox = context.SimpleQueue(), context.SimpleQueue()
     child = context.Process(target=double_and_pass_on, args=(inbox, outbox), daemon=True)
@@ -92,8 +95,10 @@ def test_a_process_borrows_device_memory_until_it_drops_the_tensor(device):
     assert torch.mydev.memory_allocated() > before
     torch.mydev.ipc_collect()
     assert torch.mydev.memory_allocated() == before
-    inbox.put(None)
+    inbox.put(torch.ones(2, device=device))
     child.join()
+    torch.mydev.ipc_collect()
+    assert torch.mydev.memory_allocated() == before
 
 
 def to_device(rows):

@@ -51,7 +51,8 @@ def _wait_for_mydev(
         original(self, module, device_ids, output_device, dim)
     if not self.device_ids:
         self._mydev_arguments = device_ids, output_device, dim
-        if _is_on_mydev(module) or (device_ids and is_in_use()):
+        # Where "cuda" means mydev, there are devices from the start.
+        if _is_on_mydev(module) or (is_in_use() and (device_ids or torch.cuda.is_available())):
             _spread(self)
 
 

@@ -18,6 +18,15 @@ def register() -> None:
         if query.device.type != "mydev":
             original(query, key, value)
 
+    # Activation checkpointing would take what this trace saves for the model's own tensors, and spoil the gradients.
+    @patch("torch._higher_order_ops.flex_attention:create_fw_bw_graph", feature=_FEATURE)
+    def _(original: Function, score_mod: Any, index_values: Any, /, *args: Any, **kwargs: Any) -> Any:
+        has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+        if index_values[0].device.type != "mydev" or not has_hooks:
+            return original(score_mod, index_values, *args, **kwargs)
+        with torch.autograd.graph.saved_tensors_hooks(lambda tensor: tensor, lambda tensor: tensor):
+            return original(score_mod, index_values, *args, **kwargs)
+
     @extend("torch._higher_order_ops.flex_attention:flex_attention", feature=_FEATURE)
     def _(module: ModuleType) -> None:
         autocast = torch._C.DispatchKey.AutocastPrivateUse1  # type: ignore[attr-defined]

@@ -58,7 +58,7 @@ def _reduce_storage(storage: UntypedStorage) -> tuple[Callable[..., Any], tuple[
         return _rebuild_copy, (storage.cpu(), storage.device)
     try:
         return _loans.borrow, (_loans.lend(storage),)
-    except RuntimeError as error:  # A queue pickles in a thread of its own, which would leave the receiver waiting.
+    except Exception as error:  # A queue pickles in a thread of its own, which would leave the receiver waiting.
         return _refuse, (f"The sender could not share its memory ({error}).",)
 
 
