@@ -128,6 +128,12 @@ struct ByCopy {
 };
 
 void RunOnCpu(const OpFacts& facts, std::string_view reason, torch::jit::Stack& stack) {
+  TORCH_CHECK_NOT_IMPLEMENTED(facts.op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU) ||
+                                  !facts.op.hasKernelForDispatchKey(c10::DispatchKey::CUDA) ||
+                                  facts.op.operator_name().getNamespace() == "aten",
+                              facts.op.operator_name().name,
+                              "(): its library needs compiled CUDA code of its own, which mydev cannot run. Choose "
+                              "the library's plain PyTorch implementation, or register a kernel for 'mydev' or 'cpu'.");
   const int device = mydev::CurrentDevice();
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   if (mydev::GetEngine().traits().host_memory) {

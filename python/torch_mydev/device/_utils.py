@@ -30,6 +30,11 @@ def hidden() -> Iterator[None]:
         this_thread.is_hidden = previous
 
 
+def is_redirected() -> bool:
+    """Whether "cuda" means mydev. Libraries then find the device by themselves."""
+    return torch.device("cuda").type == "mydev"
+
+
 def _lazy_init() -> None:
     """Starts the engine. PyTorch calls this, by name, before the first use of the device."""
     if not _C.has_started() or _C.in_bad_fork():

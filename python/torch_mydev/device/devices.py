@@ -7,7 +7,7 @@ from uuid import UUID
 import torch
 
 from torch_mydev import _C
-from torch_mydev.device._utils import DeviceLike, _get_device_index, _lazy_init, ordinal, this_thread
+from torch_mydev.device._utils import DeviceLike, _get_device_index, _lazy_init, is_redirected, ordinal, this_thread
 
 __all__ = [
     "can_device_access_peer",
@@ -151,6 +151,8 @@ class DeviceProperties:
 def get_device_properties(device: DeviceLike = None) -> DeviceProperties:
     """A device's `name`, `uuid`, `total_memory`, `multi_processor_count` and more, under torch.cuda's names."""
     fields = _C.device_properties(ordinal(device))
+    if not fields["major"] and is_redirected():
+        fields["major"] = 8  # To a program for CUDA, this says that bfloat16 and tf32 work, and nothing newer.
     return DeviceProperties(**{**fields, "uuid": UUID(bytes=fields["uuid"])})
 
 

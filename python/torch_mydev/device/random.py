@@ -28,7 +28,7 @@ def _generator() -> torch.Generator:
 
 def _generator_at_rest(device: DeviceLike) -> torch.Generator:
     """It does not start the engine: fork_rng() saves the states of all devices, in any program."""
-    has_index = device is not None and device not in ("mydev", torch.device("mydev"))
+    has_index = device is not None and (isinstance(device, int) or torch.device(device) != torch.device("mydev"))
     return _C.default_generator(_get_device_index(device) if has_index else -1)
 
 

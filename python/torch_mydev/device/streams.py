@@ -35,9 +35,13 @@ class _EventType(type):
 class Event(torch.Event, metaclass=_EventType):
     """A point in a stream's work. It belongs to the device on which it is first recorded."""
 
-    def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Any:
+    def __new__(
+        cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False, external: bool = False
+    ) -> Any:
         if interprocess:
             raise NotImplementedError("mydev events cannot be shared between processes.")
+        if external:
+            raise NotImplementedError("mydev events cannot be nodes of a graph. Pass external=False.")
         _lazy_init()
         # Methods such as elapsed_time() refuse an instance of a subclass.
         return torch.Event(device="mydev", enable_timing=enable_timing, blocking=blocking)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from torch_mydev import device
+from torch_mydev.device._utils import is_redirected
 from torch_mydev.libraries._placement import device_of_this_rank, refuse_move_to_cpu
 from torch_mydev.libraries.pytorch.first_use import is_in_use
 from torch_mydev.patches import Function, patch
@@ -21,6 +22,8 @@ def check_placement(accelerator: Any, model: torch.nn.Module) -> None:
 
 @patch("accelerate.state:PartialState._prepare_backend", feature="Accelerate under torchrun")
 def _(original: Function, self: Any, cpu: bool = False, sagemaker_dp: bool = False, backend: str | None = None) -> Any:
+    if is_redirected():
+        return original(self, cpu, sagemaker_dp, backend)
     state = sys.modules["accelerate.state"]
     knows_mydev = hasattr(state, "get_torch_accelerator_backend")
     if not knows_mydev and not cpu and is_in_use():

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import torch
-
+from torch_mydev.device._utils import is_redirected
 from torch_mydev.patches import Function, patch
 
 
@@ -14,6 +13,5 @@ from torch_mydev.patches import Function, patch
     is_optional=True,
 )
 def _(original: Function, model: Any, **options: Any) -> Any:
-    # Under the redirect, it is given "cuda".
-    is_ours = options.get("device") in ("mydev", "cuda") and torch.device(options["device"]).type == "mydev"
+    is_ours = options.get("device") == "mydev" or (options.get("device") == "cuda" and is_redirected())
     return model if is_ours else original(model, **options)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from torch_mydev import device as mydev
+from torch_mydev.device._utils import is_redirected
 from torch_mydev.libraries._placement import refuse_move_to_cpu
 from torch_mydev.libraries.pytorch.first_use import is_in_use
 from torch_mydev.patches import Function, extend, patch
@@ -47,7 +48,15 @@ def _accelerator_class(base: Any) -> Any:
         def teardown(self) -> None:
             mydev.empty_cache()
 
+        def __reduce__(self) -> tuple[Any, ...]:
+            """For "ddp_spawn"."""
+            return _new_accelerator, (base,)
+
     return MydevAccelerator
+
+
+def _new_accelerator(base: Any) -> Any:
+    return _accelerator_class(base)()
 
 
 class _CpuForNow(str):
@@ -60,13 +69,15 @@ def _is_on_cpu_for_now(owner: Any, connector: str) -> bool:
 
 
 def _choose_auto(original: Function) -> str:
+    if is_redirected():
+        return original()
     if is_in_use():
         return "mydev"
     return _CpuForNow("cpu") if (chosen := original()) == "cpu" else chosen
 
 
 def _choose_gpu(original: Function) -> str:
-    return original() if torch.cuda.is_available() and not is_in_use() else "mydev"
+    return original() if is_redirected() or (torch.cuda.is_available() and not is_in_use()) else "mydev"
 
 
 def _is_ours(connector: Any) -> bool:
@@ -82,7 +93,7 @@ def _choose_strategy(original: Function, self: Any) -> Any:
 
 # With device ids it would make a CUDA stream; DDP finds the device from the module without them.
 def _ddp_device_ids(original: Function, self: Any) -> list[int] | None:
-    return None if self.root_device.type == "mydev" else original(self)
+    return None if self.root_device.type == "mydev" and not is_redirected() else original(self)
 
 
 def _patch_connector(feature: str, module_name: str, name: str, registry: str, precision: str, plugin: str) -> None:
@@ -124,7 +135,8 @@ def _patch_trainer(package: str) -> None:
     # These keep the sanity check from changing the random numbers of training.
     @patch(f"{package}.utilities.seed:_collect_rng_states", feature=_RANDOM)
     def _(original: Function, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return original(*args, **kwargs) | ({"torch.mydev": mydev.get_rng_state_all()} if is_in_use() else {})
+        is_missed = is_in_use() and not is_redirected()
+        return original(*args, **kwargs) | ({"torch.mydev": mydev.get_rng_state_all()} if is_missed else {})
 
     @patch(f"{package}.utilities.seed:_set_rng_states", feature=_RANDOM)
     def _(original: Function, states: dict[str, Any], /) -> None:

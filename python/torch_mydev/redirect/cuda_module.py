@@ -1,19 +1,17 @@
 """Puts torch.mydev's functions and classes in the places of torch.cuda's."""
 
-import dataclasses
 import sys
 from types import ModuleType
 from typing import Any, NoReturn
 
 from torch_mydev import device as mydev
-from torch_mydev.device._utils import DeviceLike
-from torch_mydev.patches import extend
+from torch_mydev.patches import extend, patch
 from torch_mydev.redirect.viewers import caller_sees_cuda, show
 
 # What NVRTC compiles our kernels as.
 _CUDA_VERSION = "13.0"
-# The host engine has none. This one says that bfloat16 and tf32 work, and that nothing newer does.
-_HOST_CAPABILITY = {"major": 8, "minor": 0}
+# The oldest that we use. Programs ask in order to learn what its collectives can do.
+_NCCL_VERSION = (2, 14, 0)
 _PRIVATE_NAMES = ("_exchange_device", "_maybe_exchange_device", "_get_device_index")
 _CHANGING_NAMES = ("_initialized", "default_generators")
 
@@ -22,6 +20,7 @@ def register() -> None:
     feature = "torch.cuda's functions under the redirect"
     extend("torch.cuda", feature=feature)(_replace_names)
     extend("torch.version:cuda", feature=feature)(_give_a_version)
+    patch("torch.cuda.nccl:version", feature=feature)(lambda original: _NCCL_VERSION)
     show("torch.backends.cuda:is_built", lambda _: True, feature=feature)
 
 
@@ -29,7 +28,7 @@ def _replace_names(cuda: ModuleType) -> None:
     topics = (mydev.devices, mydev.graphed_callables, mydev.graphs, mydev.memory, mydev.random, mydev.streams)
     ours = {name: getattr(topic, name) for topic in topics for name in topic.__all__}
     ours |= {name: getattr(mydev, name) for name in _PRIVATE_NAMES}
-    ours |= {function.__name__: function for function in _DIFFERENT}
+    ours |= {function.__name__: function for function in (_lazy_init, get_arch_list, is_available)}
     for module in (cuda, cuda._utils, cuda.graphs, cuda.memory, cuda.random, cuda.streams):
         vars(module).update({name: ours[name] for name in ours.keys() & vars(module)})
     vars(cuda.nvtx).update({name: getattr(mydev.nvtx, name) for name in mydev.nvtx.__all__})
@@ -53,26 +52,8 @@ def is_available() -> bool:
     return caller_sees_cuda() and mydev.is_available()
 
 
-def get_device_properties(device: DeviceLike = None) -> mydev.devices.DeviceProperties:
-    properties = mydev.get_device_properties(device)
-    return properties if properties.major else dataclasses.replace(properties, **_HOST_CAPABILITY)  # type: ignore[arg-type]
-
-
-def get_device_capability(device: DeviceLike = None) -> tuple[int, int]:
-    properties = get_device_properties(device)
-    return properties.major, properties.minor
-
-
 def get_arch_list() -> list[str]:
-    return sorted({"sm_{}{}".format(*get_device_capability(index)) for index in range(mydev.device_count())})
-
-
-def is_tf32_supported() -> bool:
-    return get_device_capability() >= (8, 0)
-
-
-def is_bf16_supported(including_emulation: bool = True) -> bool:
-    return including_emulation or is_tf32_supported()
+    return sorted({"sm_{}{}".format(*mydev.get_device_capability(index)) for index in range(mydev.device_count())})
 
 
 def _lazy_init() -> NoReturn:
@@ -88,14 +69,3 @@ def _lazy_init() -> NoReturn:
         "torch.device('cuda') was made before redirect_cuda(), call that earlier, or start with "
         "`python -m torch_mydev run`."
     )
-
-
-_DIFFERENT = (
-    _lazy_init,
-    get_arch_list,
-    get_device_capability,
-    get_device_properties,
-    is_available,
-    is_bf16_supported,
-    is_tf32_supported,
-)

@@ -6,7 +6,7 @@ import torch
 from torch.profiler import ProfilerActivity
 
 from torch_mydev.patches import Function, patch
-from torch_mydev.redirect.viewers import VIEWERS, show
+from torch_mydev.redirect.viewers import VIEWERS, caller_sees_cuda, show
 
 
 def register() -> None:
@@ -34,6 +34,11 @@ def _register_distributed() -> None:
         show(f"{module}:is_nccl_available", lambda _: True, feature=feature)
         show(f"{module}:get_backend", _as_nccl, feature=feature)
         show(f"{module}:get_default_backend_for_device", _as_nccl, feature=feature)
+        patch(f"{module}:is_backend_available", feature=feature)(_is_backend_available)
+
+
+def _is_backend_available(original: Function, backend: str) -> bool:
+    return (backend.lower() == "nccl" and caller_sees_cuda()) or original(backend)
 
 
 def _as_mydev(device_type: Any) -> Any:

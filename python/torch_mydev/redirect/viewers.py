@@ -9,7 +9,7 @@ from torch_mydev.patches import Function, patch, skip_own_frame
 # These packages have a way for mydev, and for "cuda" would run CUDA code of their own.
 _SEE_MYDEV = ("torch", "torch_mydev", "functorch", "bitsandbytes", "kernels", "torchao", "triton")
 # The parts of PyTorch that only speak for the program.
-_SEE_CUDA = ("torch._tensor_str", "torch.distributed.run", "torch.nn.utils.rnn", "torch.testing")
+_SEE_CUDA = ("torch._export.serde", "torch._tensor_str", "torch.distributed.run", "torch.nn.utils.rnn", "torch.testing")
 # Where Dynamo works out what the code that it traces would get.
 _SEE_AS_TRACED = tuple(
     f"torch._dynamo.variables.{name}"

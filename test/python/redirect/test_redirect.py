@@ -101,6 +101,14 @@ def test_a_call_redirects_a_running_program(run_python, tmp_path):
     assert succeeds(run_python(load)) == "[tensor([0, 1, 2]), device(type='cuda', index=0)]\n"
 
 
+def test_an_op_with_only_a_cuda_kernel_is_named():
+    with torch.library._scoped_library("fast_rope", "FRAGMENT") as library:
+        library.define("rotate(Tensor x) -> Tensor")
+        library.impl("rotate", torch.neg, "CUDA")
+        with pytest.raises(NotImplementedError, match=r"fast_rope::rotate.*needs compiled CUDA code"):
+            torch.ops.fast_rope.rotate(torch.ones(1, device="mydev"))
+
+
 @pytest.mark.host_engine
 def test_a_library_that_needs_its_own_cuda_code_is_named(run_python, tmp_path):
     # An extension whose CUDA runtime is missing.

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._utils import _handle_complex
 
 from torch_mydev import device as mydev
-from torch_mydev.device._utils import DeviceLike, hidden, ordinal
+from torch_mydev.device._utils import DeviceLike, hidden, is_redirected, ordinal
 from torch_mydev.libraries.pytorch.first_use import is_in_use
 from torch_mydev.patches import Function, patch
 
@@ -51,8 +51,7 @@ def _wait_for_mydev(
         original(self, module, device_ids, output_device, dim)
     if not self.device_ids:
         self._mydev_arguments = device_ids, output_device, dim
-        # Where "cuda" means mydev, there are devices from the start.
-        if _is_on_mydev(module) or (is_in_use() and (device_ids or torch.cuda.is_available())):
+        if _is_on_mydev(module) or (device_ids and is_in_use()) or (is_redirected() and mydev.is_available()):
             _spread(self)
 
 

@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from torch_mydev import _C
 from torch_mydev.device import current_device
+from torch_mydev.device._utils import is_redirected
 from torch_mydev.patches import Function, extend, patch
 
 _NAME = "mydev"
@@ -63,7 +64,7 @@ def _translate(backend: str) -> dist.Backend:
     """PyTorch's own choice for no backend would leave out CPU tensors, and its NCCL backend takes only CUDA's."""
     if backend in (dist.Backend.UNDEFINED, dist.Backend.NCCL):
         return dist.Backend(_NAME)
-    has_cuda = dist.is_nccl_available() and torch.device("cuda").type == "cuda"
+    has_cuda = dist.is_nccl_available() and not is_redirected()
     ours = {f"{_NAME}:nccl"} if has_cuda else {f"{_NAME}:nccl", "cuda:nccl"}
     return dist.Backend(",".join(f"{_NAME}:{_NAME}" if pair in ours else pair for pair in backend.split(",")))
 

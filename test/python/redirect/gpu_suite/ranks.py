@@ -9,6 +9,7 @@ from torch.distributed.fsdp import fully_shard
 
 rank = int(os.environ["LOCAL_RANK"])
 torch.cuda.set_device(rank)
+assert dist.is_backend_available("nccl") and torch.cuda.nccl.version() >= (2, 10)
 assert dist.is_nccl_available() and torch.cuda.device_count() == 2
 dist.init_process_group("nccl", device_id=torch.device("cuda", rank))
 assert dist.get_backend() == dist.get_default_backend_for_device("cuda") == "nccl"

@@ -1,5 +1,8 @@
 """Compiled code must see what eager code sees."""
 
+import io
+import zipfile
+
 import pytest
 import torch
 
@@ -67,3 +70,15 @@ def test_inductor_trains_as_the_cpu_does():
     torch.compile(loss, mode="reduce-overhead", fullgraph=True)(on_gpu, x.cuda()).backward()
     loss(weight, x).backward()
     torch.testing.assert_close(on_gpu.grad.cpu(), weight.grad)
+
+
+def test_an_exported_program_names_only_cuda():
+    class Shift(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x) + torch.ones(1, device="cuda")
+
+    model, x = Shift(2, 2).cuda(), torch.ones(2).cuda()
+    torch.export.save(torch.export.export(model, (x,)), file := io.BytesIO())
+    archive = zipfile.ZipFile(file)
+    assert [name for name in archive.namelist() if b'"mydev"' in archive.read(name)] == []
+    assert torch.equal(torch.export.load(io.BytesIO(file.getvalue())).module()(x), model(x))

@@ -17,7 +17,7 @@ def test_there_are_gpus():
     assert HAS_GPUS and torch.backends.cuda.is_built() and torch.accelerator.current_accelerator().type == "cuda"
     assert int(torch.version.cuda.split(".")[0]) >= 12
     properties = torch.cuda.get_device_properties("cuda:1")
-    assert (properties.major, properties.minor) == torch.cuda.get_device_capability() == (8, 0)
+    assert (properties.major, properties.minor) == torch.get_device_module("cuda").get_device_capability() == (8, 0)
     assert torch.cuda.is_bf16_supported(including_emulation=False) and torch.cuda.get_arch_list() == ["sm_80"]
 
 
@@ -95,6 +95,9 @@ def test_random_states():
     assert torch.cuda.default_generators[0].initial_seed() == 3
     with torch.random.fork_rng(devices=[0]):
         first = torch.rand(4, device="cuda")
+    state = torch.cuda.get_rng_state("cuda")
+    assert torch.equal(first, torch.rand(4, device="cuda"))
+    torch.cuda.set_rng_state(state, "cuda")
     assert torch.equal(first, torch.rand(4, device="cuda"))
     assert torch.equal(first, torch.rand(4, device="cuda", generator=torch.Generator("cuda").manual_seed(3)))
 
