@@ -6,34 +6,23 @@ python examples/chat.py owner/repository --gguf-file model-Q4_K_M.gguf
 """
 
 import argparse
+import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
 import torch_mydev  # noqa: F401
-from transformers import AutoModelForCausalLM, AutoTokenizer, BatchEncoding, PreTrainedTokenizerBase, TextStreamer
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    BatchEncoding,
+    PreTrainedTokenizerBase,
+    TextIteratorStreamer,
+)
 
 Messages = list[dict[str, str]]
-
-
-class TimingStreamer(TextStreamer):
-    """Prints the answer as it grows, and notes when the prompt and then each token came."""
-
-    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
-        super().__init__(tokenizer, skip_prompt=True, skip_special_tokens=True)
-        self.times: list[float] = []
-
-    def put(self, value: torch.Tensor) -> None:
-        self.times.append(time.perf_counter())
-        super().put(value)
-
-    def speeds(self, prompt_length: int) -> str:
-        start, first, *later = self.times
-        text = f"prompt: {prompt_length} tokens, {prompt_length / (first - start):.1f} a second"
-        if later:
-            text += f"; answer: {len(later) + 1} tokens, {len(later) / (later[-1] - first):.1f} a second"
-        return text
 
 
 def parse(arguments: list[str] | None = None) -> argparse.Namespace:
@@ -45,6 +34,7 @@ def parse(arguments: list[str] | None = None) -> argparse.Namespace:
     parser.add_argument("--dtype", default="auto", choices=["auto", "float32", "bfloat16", "float16"])
     parser.add_argument("--system", help="a system prompt")
     parser.add_argument("--max-new-tokens", type=int, default=256)
+    parser.add_argument("--context", type=int, default=2048, help="tokens in the static cache; 0 compiles nothing")
     parser.add_argument("--temperature", type=float, default=0, help="0 takes the likeliest token")
     options = parser.parse_args(arguments)
     if options.model.endswith(".gguf"):
@@ -70,6 +60,24 @@ def tokenize(tokenizer: PreTrainedTokenizerBase, messages: Messages) -> BatchEnc
     return tokenizer("".join(message["content"] for message in messages), return_tensors="pt")
 
 
+def answer(generate: Callable[..., torch.Tensor], tokenizer: PreTrainedTokenizerBase, prompt: BatchEncoding) -> str:
+    """Prints the answer as it grows, and then its speed."""
+    streamer = TextIteratorStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True)
+    length, times = prompt.input_ids.shape[1], [time.perf_counter()]
+    with ThreadPoolExecutor(1) as thread:
+        generation = thread.submit(generate, **prompt, streamer=streamer)
+        generation.add_done_callback(lambda _: streamer.end())  # Also after an error.
+        for text in streamer:
+            times.append(time.perf_counter())
+            print(text, end="", flush=True)
+    tokens = generation.result()[0, length:]
+    speeds = f"prompt: {length} tokens, {length / (times[1] - times[0]):.1f} a second"
+    if len(tokens) > 1:
+        speeds += f"; answer: {len(tokens)} tokens, {(len(tokens) - 1) / (times[-1] - times[1]):.1f} a second"
+    print(f"\n[{speeds}]")
+    return str(tokenizer.decode(tokens, skip_special_tokens=True))
+
+
 def chat(options: argparse.Namespace) -> Messages:
     print(f"Loading {options.gguf_file or options.model} on mydev's {torch.mydev.engine()} engine", flush=True)
     file = {"gguf_file": options.gguf_file} if options.gguf_file else {}
@@ -79,17 +87,18 @@ def chat(options: argparse.Namespace) -> Messages:
     settings = {"max_new_tokens": options.max_new_tokens, "pad_token_id": tokenizer.eos_token_id, "do_sample": False}
     if options.temperature > 0:
         settings.update(do_sample=True, temperature=options.temperature)
+    generate = functools.partial(model.generate, **settings)
+    if options.context > 0:
+        generate = functools.partial(generate, cache_implementation="static", max_cache_len=options.context)
+        # This compiles the decoding step, so that no answer waits for that.
+        greeting = tokenize(tokenizer, [{"role": "user", "content": "Hi"}]).to("mydev")
+        generate(**greeting, min_new_tokens=2, max_new_tokens=2)
 
     messages = [{"role": "system", "content": options.system}] if options.system else []
     for line in read_lines():
         messages.append({"role": "user", "content": line})
-        prompt = tokenize(tokenizer, messages).to("mydev")
-        length, streamer = prompt.input_ids.shape[1], TimingStreamer(tokenizer)
-        tokens = model.generate(**prompt, **settings, streamer=streamer)
-        messages.append(
-            {"role": "assistant", "content": tokenizer.decode(tokens[0, length:], skip_special_tokens=True)}
-        )
-        print(f"[{streamer.speeds(length)}]")
+        content = answer(generate, tokenizer, tokenize(tokenizer, messages).to("mydev"))
+        messages.append({"role": "assistant", "content": content})
     return messages
 
 

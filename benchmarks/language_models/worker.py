@@ -4,6 +4,7 @@ import importlib
 import time
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -11,20 +12,6 @@ from benchmarks.language_models.divergence import mean_divergence
 from benchmarks.language_models.models import DECODED_TOKENS, Row
 from benchmarks.worker import memory_status
 from benchmarks.workloads import transformers
-
-
-class Stopwatch:
-    """A streamer, which notes when each new token arrives."""
-
-    def __init__(self) -> None:
-        self.start = time.perf_counter()
-        self.times: list[float] = []
-
-    def put(self, tokens: torch.Tensor) -> None:
-        self.times.append(time.perf_counter() - self.start)
-
-    def end(self) -> None:
-        del self.times[0]  # The prompt's.
 
 
 def stored_bytes(tensor: torch.Tensor) -> int:
@@ -48,26 +35,34 @@ class Generator:
             self.model = kind.from_pretrained(source, quantization_config=config, device_map=device)
         self.prompt = torch.tensor([prompt], device=device)
 
-    def _generate(self, prompt: torch.Tensor, count: int) -> list[float]:
-        options: dict[str, Any] = {"cache_implementation": "static"} if self.row.file_type else {}
+    def _generate(self, prompt: torch.Tensor, steps: int) -> tuple[float, float]:
+        """Seconds until the model has read the prompt, and until the call returns."""
+        static = {"cache_implementation": "static", "max_cache_len": prompt.numel() + DECODED_TOKENS}
+        options: dict[str, Any] = static if self.row.file_type else {}
         options |= {"attention_mask": torch.ones_like(prompt), "do_sample": False, "eos_token_id": None}
-        self.model.generate(prompt, max_new_tokens=count, streamer=(stopwatch := Stopwatch()), **options)
-        assert len(stopwatch.times) == count
-        return stopwatch.times
+        times, prefill = [time.perf_counter()], self.model._prefill
+
+        def timed_prefill(*arguments: Any, **keywords: Any) -> Any:
+            outputs = prefill(*arguments, **keywords)
+            times.append(time.perf_counter())
+            return outputs
+
+        with mock.patch.object(self.model, "_prefill", timed_prefill):
+            tokens = self.model.generate(prompt, max_new_tokens=steps + 1, **options)
+        assert tokens.numel() == prompt.numel() + steps + 1
+        return times[1] - times[0], time.perf_counter() - times[0]
 
     def loaded(self) -> None:
         """Its answer tells that the process is idle."""
 
     def warm_up(self) -> float:
         """Seconds until the first decoding step is done. What compiles nothing gets a short prompt, to save time."""
-        if self.row.file_type:
-            return self._generate(self.prompt, DECODED_TOKENS + 1)[1]
-        return self._generate(self.prompt[:, :4], 2)[1]
+        return self._generate(self.prompt if self.row.file_type else self.prompt[:, :4], 1)[1]
 
     def seconds(self) -> tuple[float, float]:
         """For the prompt, and for a step after it. Stock PyTorch can take seconds for one, so it takes fewer."""
         steps = DECODED_TOKENS // 4 if self.prompt.is_cpu else DECODED_TOKENS
-        first, *_, last = self._generate(self.prompt, steps + 1)
+        first, last = self._generate(self.prompt, steps)
         return first, (last - first) / steps
 
     def memory(self) -> tuple[int, int]:

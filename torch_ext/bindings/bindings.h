@@ -9,6 +9,7 @@ void BindCompile(pybind11::module_& module);
 void BindDevices(pybind11::module_& module);
 void BindDistributed(pybind11::module_& module);
 void BindGraphs(pybind11::module_& module);
+void BindHostCompile(pybind11::module_& module);
 void BindInterop(pybind11::module_& module);
 void BindKernels(pybind11::module_& module);
 void BindMemory(pybind11::module_& module);

@@ -18,6 +18,7 @@
 #include "torch_ext/compile/generated_kernel.h"
 #include "torch_ext/device/streams.h"
 #include "torch_ext/dispatch/operands.h"
+#include "torch_ext/host/compiled/tracer.h"
 
 namespace torch_mydev {
 namespace {
@@ -58,7 +59,9 @@ py::object EmptyStrided(const py::tuple& sizes, const py::tuple& strides, py::ha
   TORCH_CHECK_TYPE(THPDtype_Check(dtype.ptr()), "Expected a dtype, but got ", Py_TYPE(dtype.ptr())->tp_name);
   const c10::DeviceGuard guard(bridge::ToAtenDevice(ResolveDeviceIndex(index)));
   const at::ScalarType type = reinterpret_cast<THPDtype*>(dtype.ptr())->scalar_type;
-  return py::reinterpret_steal<py::object>(THPVariable_Wrap(NewTensor(ToDims(sizes), ToDims(strides), type)));
+  const at::Tensor tensor = NewTensor(ToDims(sizes), ToDims(strides), type);
+  host::Tracer::NoteAllocation(tensor);
+  return py::reinterpret_steal<py::object>(THPVariable_Wrap(tensor));
 }
 
 }  // namespace

@@ -14,6 +14,7 @@
 namespace mydev::host {
 namespace {
 
+constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 constexpr int64_t kKeyBlock = 512;
 constexpr int64_t kMaxQueryBlock = 768;
 constexpr int64_t kScoreStride = kKeyBlock + kFloatsPerLine;
@@ -39,10 +40,11 @@ class QueryBlock {
 
   void Run(Range queries) {
     std::array<RunningSoftmax, kMaxQueryBlock> softmaxes;
-    std::fill_n(softmaxes.begin(), queries.size(), RunningSoftmax{-std::numeric_limits<float>::infinity(), 0});
+    std::fill_n(softmaxes.begin(), queries.size(), RunningSoftmax{kMinusInfinity, 0});
     for (int64_t q = queries.begin; q < queries.end; ++q) std::fill_n(Out(q), attention_.head_size, 0.F);
-    for (int64_t k = 0; k < attention_.KeysSeenBy(queries.end - 1); k += kKeyBlock) {
-      LoadKeys({k, std::min(attention_.keys, k + kKeyBlock)});
+    const int64_t unmasked = UnmaskedKeys(queries);
+    for (int64_t k = 0; k < std::min(unmasked, attention_.KeysSeenBy(queries.end - 1)); k += kKeyBlock) {
+      LoadKeys({k, std::min(unmasked, k + kKeyBlock)});
       for (int64_t q = attention_.causal ? std::max(k, queries.begin) : queries.begin; q < queries.end;
            q += kTileRows) {
         AddTile({q, std::min(queries.end, q + kTileRows)}, &softmaxes[q - queries.begin]);
@@ -58,6 +60,22 @@ class QueryBlock {
 
  private:
   float* Out(int64_t query) const { return attention_.out.At(batch_, head_, query); }
+
+  // Leaves out the keys at the end that all the queries mask, such as the unused part of a static cache.
+  int64_t UnmaskedKeys(Range queries) const {
+    if (attention_.mask.data.data == nullptr) return attention_.keys;
+    const auto widen = isa_.For(attention_.mask.data.dtype).pointwise->widen;
+    const int64_t last = attention_.mask.row_stride == 0 ? queries.begin : queries.end - 1;
+    for (int64_t end = attention_.keys; end > 0;) {
+      const int64_t begin = (end - 1) / kMaxPanelWidth * kMaxPanelWidth;
+      for (int64_t q = last; q >= queries.begin; --q) {
+        widen((attention_.mask.At(batch_, head_, q) + begin).data, scores_, end - begin);
+        if (std::count(scores_, scores_ + (end - begin), kMinusInfinity) < end - begin) return end;
+      }
+      end = begin;
+    }
+    return 0;
+  }
 
   void LoadKeys(Range keys) {
     keys_ = keys;
@@ -143,15 +161,21 @@ absl::Status Attend(const Processor& processor, const Attention& attention) {
                                   std::min(CeilDiv(2 * parts, heads), attention.queries / kMinQueryBlock));
   const int64_t scratch_size = QueryBlock::ScratchSize(attention);
   MYDEV_ASSIGN_OR_RETURN(float* scratch, Scratch(parts * scratch_size));
-  // Causal blocks differ in cost, so threads take them as they come, the dearest first.
   std::atomic<int64_t> next = 0;
   processor.run(parts, [&](int part) {
-    for (int64_t task = next++; task < heads * blocks; task = next++) {
-      const int64_t head = task % heads;
+    const auto attend = [&](int64_t head, int64_t block) {
       QueryBlock(*processor.isa, attention, head / attention.heads, head % attention.heads,
                  scratch + part * scratch_size)
-          .Run(Share(attention.queries, blocks - 1 - task / heads, blocks, kTileRows));
+          .Run(Share(attention.queries, block, blocks, kTileRows));
+    };
+    if (attention.queries <= kGemvRows) {
+      // Neighbouring heads may share their keys, which then reach one core's cache alone.
+      const Range share = Share(heads, part, parts);
+      for (int64_t head = share.begin; head < share.end; ++head) attend(head, 0);
+      return;
     }
+    // Causal blocks differ in cost, so threads take them as they come, the dearest first.
+    for (int64_t task = next++; task < heads * blocks; task = next++) attend(task % heads, blocks - 1 - task / heads);
   });
   return absl::OkStatus();
 }

@@ -68,7 +68,7 @@ class CodebookRows {
     const int64_t block = (row.first_weight + k) >> weights_.block_shift;
     if (weights_.scale_indices == nullptr) return broadcast(weights_.scales[block]);
     return broadcast(weights_.scale_code[weights_.scale_indices[block]]) * broadcast(weights_.scales[block >> 8]) +
-           weights_.scale_offset;
+           *weights_.scale_offset;
   }
 
   MYDEV_INLINE void Values(Row row, int64_t k, int /*count*/, ChunkValues& values) const {

@@ -14,7 +14,8 @@ inline constexpr int kStepGroups = 8;
 // Groups are taken in pairs, a piece of this many weights from each in turn. Their integers are stored in that order.
 inline constexpr int64_t kPiece = 16;
 
-// weights[columns, depth] in some format. Each row holds the weights of one column of a product.
+// weights[columns, depth] in some format. Each row holds the weights of one column of a product. PackedProduct() lists
+// every pointer here, for compiled graphs to replace.
 struct PackedWeights {
   const uint8_t* data;
   int64_t row_bytes;
@@ -26,10 +27,10 @@ struct PackedWeights {
   // "4bit" has one for each block of 2^block_shift weights, which runs on from row to row, and 16 values to scale.
   int block_shift = 0;
   const float* code = nullptr;
-  // With these, block i has the scale `scale_code[scale_indices[i]] * scales[i / 256] + scale_offset`.
+  // With these, block i has the scale `scale_code[scale_indices[i]] * scales[i / 256] + *scale_offset`.
   const uint8_t* scale_indices = nullptr;
   const float* scale_code = nullptr;
-  float scale_offset = 0;
+  const float* scale_offset = nullptr;
   // The int4 tiles have these instead: [blocks in a row, columns, 2].
   TypedPointer scales_and_zeros = {};
 };

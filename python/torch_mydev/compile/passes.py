@@ -4,6 +4,7 @@ import functools
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch._inductor.codegen.common import pointwise_overrides_data
@@ -19,6 +20,8 @@ from torch_mydev.device._utils import uses_host_memory
 
 aten = torch.ops.aten
 
+_MANY_USERS = 8
+_CONSTANTS = (aten.full.default, aten.scalar_tensor.default)
 _OPS_WITHOUT_DEVICE_FUNCTION = {
     data.name
     for name, data in pointwise_overrides_data.items()
@@ -31,6 +34,9 @@ class GraphPasses(CustomGraphModulePass):
         lower_flex_attention(module)
         on_host = uses_host_memory()
         (_wrap_narrow_abs if on_host else fuse_activations)(module.graph)
+        _share_masks(module.graph)
+        if on_host:
+            _store_what_layers_share(module.graph)
         for node in module.graph.nodes:
             is_op = isinstance(node.target, torch._ops.OpOverload)
             is_ours = is_op and any(tensor.device.type == "mydev" for tensor in _tensors(node))
@@ -66,6 +72,31 @@ def _wrap_narrow_abs(graph: torch.fx.Graph) -> None:
                 negated = graph.call_function(aten.neg.default, node.args)
             negated.meta = dict(node.meta)
             node.target, node.args = aten.maximum.default, (*node.args, negated)
+
+
+def _share_masks(graph: torch.fx.Graph) -> None:
+    """Attention turns a boolean mask into numbers, and each layer would do that to the same mask."""
+    masks: dict[Any, torch.fx.Node] = {}
+    for node in graph.find_nodes(op="call_function", target=aten.where.self):
+        condition, *choices = node.all_input_nodes
+        is_constant = len(choices) == 2 and all(choice.target in _CONSTANTS for choice in choices)
+        if not is_constant or node.args[0] is not condition or not node.meta["val"].is_mydev:
+            continue
+        # Only for attention, which neither writes nor returns it.
+        if all(str(user.target).startswith("aten._scaled_dot_product") for user in node.users):
+            key = condition, repr([(choice.target, choice.args, choice.kwargs) for choice in choices])
+            if (first := masks.setdefault(key, node)) is not node:
+                node.replace_all_uses_with(first)
+                graph.erase_node(node)
+
+
+def _store_what_layers_share(graph: torch.fx.Graph) -> None:
+    """Or each would work out the mask again, and the rotary embedding's sines for each head."""
+    for node in graph.nodes:
+        is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+        is_cheap = is_pointwise or node.target is torch.ops.prims.convert_element_type.default
+        if is_cheap and len(node.users) >= _MANY_USERS and any(x.device.type == "mydev" for x in _tensors(node)):
+            node.meta["inductor_realize_to_strides"] = True
 
 
 def _is_flat_arg_reduction(node: torch.fx.Node) -> bool:

@@ -1,37 +1,28 @@
 """What the Python code that Inductor writes for mydev calls."""
 
-import functools
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch._C._dynamo.guards import assert_size_stride
-from torch._inductor.async_compile import AsyncCompile, get_compile_threads
-from torch._inductor.codecache import CppPythonBindingsCodeCache, LambdaFuture
 
-from torch_mydev._C import GeneratedKernel, empty_strided_mydev, launch_host
+from torch_mydev._C import GeneratedKernel, Traced, empty_strided_mydev
 from torch_mydev.compile.cuda.teams import column_team_size, row_team_size
+from torch_mydev.compile.host_trace import with_counters
+from torch_mydev.compile.loop_kernels import compile_host
 from torch_mydev.compile.replay import Replayed, never_captured
 
 __all__ = [
     "GeneratedKernel",
     "Replayed",
+    "Traced",
     "column_team_size",
     "compile_host",
     "empty_strided_mydev",
-    "launch_host",
     "never_captured",
     "row_team_size",
+    "with_counters",
     "with_strides",
 ]
-
-
-def compile_host(compiler: AsyncCompile, parameter_types: Sequence[str], source: str) -> Any:
-    """As Inductor compiles for the CPU, but signed integers wrap around as they do in eager ops."""
-    build = functools.partial(CppPythonBindingsCodeCache.load_pybinding_async, extra_flags=("-fwrapv",))
-    if get_compile_threads() <= 1:
-        return build(parameter_types, source)()
-    return LambdaFuture(build(parameter_types, source, submit_fn=compiler.submit))
 
 
 def with_strides(tensor: torch.Tensor, sizes: Sequence[int], strides: Sequence[int], op: str) -> torch.Tensor:

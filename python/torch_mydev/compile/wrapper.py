@@ -11,6 +11,7 @@ from torch._inductor.utils import IndentedBuffer, get_first_incompatible_cudagra
 from torch._inductor.virtualized import V
 
 from torch_mydev.compile import runtime
+from torch_mydev.compile.host_trace import tracing_lines
 from torch_mydev.device._utils import uses_host_memory
 
 
@@ -28,8 +29,6 @@ class _MydevLines(PythonWrapperCodegen):
     ) -> None:
         if device.type != "mydev" or options.get("triton"):
             super()._generate_kernel_call_helper(kernel, arguments, device=device, **options)
-        elif uses_host_memory():
-            self.writeline(self.wrap_kernel_call("launch_host", [kernel, *arguments]))
         else:
             self.writeline(self.wrap_kernel_call(kernel, arguments))
 
@@ -66,6 +65,8 @@ class Wrapper(_MydevLines):
 
     def generate_end(self, result: IndentedBuffer) -> None:
         super().generate_end(result)
+        if uses_host_memory():
+            result.writelines(list(tracing_lines()))
         if any(V.graph.graph_inputs[name].get_device().type == "cpu" for name in V.graph.mutated_inputs):
             result.writeline("call = never_captured(call)")
         if config.triton.cudagraphs and _can_capture():

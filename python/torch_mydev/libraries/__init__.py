@@ -3,6 +3,7 @@
 from torch_mydev.libraries import (  # noqa: F401
     accelerate,
     bitsandbytes,
+    generation,
     gguf,
     kernels,
     lightning,

@@ -1,6 +1,5 @@
-"""transformers: the Trainer's device, precision and random state; the pipelines' device; compiled generation."""
+"""transformers: the Trainer's device, precision and random state; the pipelines' device."""
 
-import copy
 import inspect
 import sys
 from pathlib import Path
@@ -112,13 +111,3 @@ for _quantizer in ("4bit:Bnb4BitHfQuantizer", "8bit:Bnb8BitHfQuantizer"):
 def _(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     is_ours = any(getattr(argument, "type", None) == "mydev" for argument in args)
     return (device.default_stream if is_ours else original)(*args, **kwargs)
-
-
-@patch("transformers.generation.utils:GenerationMixin._valid_auto_compile_criteria", feature="compiled generation")
-def _(original: Function, self: Any, model_kwargs: dict[str, Any], generation_config: Any) -> bool:
-    caches = [model_kwargs.get(name) for name in ("cache", "past_key_values")]
-    if self.device.type == "mydev" and any(getattr(cache, "is_compileable", False) for cache in caches):
-        config = copy.copy(generation_config.compile_config) or sys.modules["transformers"].CompileConfig()
-        config._compile_all_devices = True
-        generation_config.compile_config = config
-    return original(self, model_kwargs, generation_config)

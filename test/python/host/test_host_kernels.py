@@ -158,6 +158,20 @@ def test_max_pooling_picks_the_same_elements_among_ties_and_nans(rng):
         assert_same_bits(aten.max_pool2d_with_indices, image, size, stride, padding, [1], rng.random() < 0.5)
 
 
+@pytest.mark.parametrize("queries", [1, 3, 50])
+@pytest.mark.parametrize("used", [0, 1, 64, 65, 600])
+def test_attention_over_a_cache_whose_end_is_masked(queries, used):
+    query, key, value = torch.randn(2, 4, queries, 16), torch.randn(2, 2, 700, 16), torch.randn(2, 2, 700, 16)
+    # Neither the first query nor the last sees the most keys.
+    ends = torch.full((2, 1, queries, 1), used // 2).index_fill(2, torch.tensor(queries // 2), used)
+    mask = torch.where(torch.arange(700) < ends, 0, -torch.inf)
+
+    def attend(query, key, value, mask):
+        return aten._scaled_dot_product_flash_attention_for_cpu(query, key, value, attn_mask=mask)
+
+    assert_as_accurate(attend, query, key, value, mask)
+
+
 def test_attention_with_masks_groups_and_long_rows(rng):
     for _ in range(60):
         queries, keys = rng.choice([1, 3, 5, 31, 110]), rng.choice([1, 9, 64, 130, 600, 1100])

@@ -139,16 +139,15 @@ def test_device_map_auto_places_the_model_on_mydev(tmp_path):
         {"num_beams": 3},
         {"do_sample": True, "top_k": 1, "top_p": 0.9, "temperature": 0.7},
         {"cache_implementation": "static", "disable_compile": True},
-        pytest.param({"cache_implementation": "static"}, marks=pytest.mark.slow),
     ],
-    ids=["beams", "sampling", "static", "static-compiled"],
+    ids=["beams", "sampling", "static"],
 )
 def test_generate_gives_the_cpus_tokens(device, options):
     expected = gpt2().eval().generate(tokens(4), max_new_tokens=5, **options)
     model = gpt2().eval().to(device)
     actual = model.generate(tokens(4).to(device), max_new_tokens=5, **options)
     assert actual.device == torch.device(device) and actual.tolist() == expected.tolist()
-    assert hasattr(model, "_compiled_call") == (options == {"cache_implementation": "static"})
+    assert not hasattr(model, "_compiled_call")
 
 
 @pytest.mark.parametrize("cache", ["offloaded", "offloaded_static"])

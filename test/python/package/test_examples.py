@@ -30,7 +30,7 @@ def test_the_chat_example_streams_answers_from_a_gguf_file_and_remembers_the_con
     example = runpy.run_path(EXAMPLES / "chat.py")
     monkeypatch.setattr("sys.stdin", io.StringIO("Hi\nMore\n"))
     path = gguf_files.write(tmp_path) / gguf_files.NAME
-    messages = example["chat"](example["parse"]([str(path), "--max-new-tokens=3"]))
+    messages = example["chat"](example["parse"]([str(path), "--max-new-tokens=3", "--context=128"]))
     printed = capsys.readouterr().out
     assert [message["role"] for message in messages] == ["user", "assistant"] * 2
     assert all(message["content"] and message["content"] in printed for message in messages[1::2])

@@ -14,6 +14,7 @@
 #include "torch_ext/common/transforms.h"
 #include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
+#include "torch_ext/host/compiled/launch.h"
 #include "torch_ext/host/processor.h"
 
 namespace torch_mydev::host {
@@ -105,7 +106,10 @@ std::optional<std::tuple<at::Tensor, at::Tensor>> Attention(const at::Tensor& qu
   if (out.stride(3) != 1) return std::nullopt;
   const int64_t heads = query.size(1);
   at::Tensor log_sum_exp = NewTensor(query.sizes().slice(0, 3), {query.size(2) * heads, 1, heads}, at::kFloat);
-  Check(mydev::host::Attend(GetProcessor(), call.With(wide_query, out, log_sum_exp)));
+  const mydev::host::Attention problem = call.With(wide_query, out, log_sum_exp);
+  Launch<mydev::host::Attention, mydev::host::Attend>(
+      problem, {out, log_sum_exp}, problem.query.data, problem.key.data.data, problem.value.data.data,
+      problem.mask.data.data, problem.out.data, problem.log_sum_exp.data);
   return std::tuple(Converted(out, query.scalar_type()), std::move(log_sum_exp));
 }
 

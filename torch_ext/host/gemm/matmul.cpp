@@ -9,6 +9,7 @@
 #include "csrc/host/gemm/gemm.h"
 #include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
+#include "torch_ext/host/compiled/launch.h"
 #include "torch_ext/host/processor.h"
 
 namespace torch_mydev::host {
@@ -23,20 +24,19 @@ Matrices MatricesOf(const Tensor& tensor) {
           tensor.size(-1) == 1 ? 1 : tensor.stride(-1)};
 }
 
-Tensor WithContiguousRows(const mydev::host::Processor& processor, const Tensor& tensor) {
+Tensor WithContiguousRows(const Tensor& tensor) {
   const Matrices matrices = MatricesOf(tensor);
   if (matrices.column_stride == 1) return tensor;
   if (matrices.row_stride != 1) return tensor.contiguous();
   Tensor copy = NewTensor(tensor.sizes(), at::kFloat);
-  CopyTransposed(processor, matrices, tensor.dim() == 3 ? tensor.size(0) : 1, tensor.size(-2), tensor.size(-1),
+  CopyTransposed(GetProcessor(), matrices, tensor.dim() == 3 ? tensor.size(0) : 1, tensor.size(-2), tensor.size(-1),
                  MutableFloats(copy));
   return copy;
 }
 
 // `bias` may be undefined.
 void MultiplyInto(const Tensor& out, const Tensor& left, const Tensor& right, const Tensor& bias = {}) {
-  const mydev::host::Processor processor = GetProcessor();
-  const Tensor a = WithContiguousRows(processor, left);
+  const Tensor a = WithContiguousRows(left);
   const Tensor b = right.stride(-1) == 1 || right.stride(-2) == 1 ? right : right.contiguous();
   const Tensor wide_bias = bias.defined() ? Converted(bias, at::kFloat) : bias;
   const mydev::host::Gemm gemm = {.batch = out.dim() == 3 ? out.size(0) : 1,
@@ -49,7 +49,8 @@ void MultiplyInto(const Tensor& out, const Tensor& left, const Tensor& right, co
                                   .c_batch_stride = out.size(-2) * out.size(-1),
                                   .c_row_stride = out.size(-1),
                                   .column_bias = bias.defined() ? Floats(wide_bias) : nullptr};
-  Check(Multiply(processor, gemm));
+  Launch<mydev::host::Gemm, mydev::host::Multiply>(gemm, out, gemm.a.data.data, gemm.b.data.data, gemm.c.data,
+                                                   gemm.column_bias);
 }
 
 bool LeavesLanesMostlyEmpty(const Tensor& a, const Tensor& b) {

@@ -10,6 +10,7 @@
 #include "torch_ext/common/quantized_blocks.h"
 #include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
+#include "torch_ext/host/compiled/launch.h"
 #include "torch_ext/host/processor.h"
 
 namespace torch_mydev::host {
@@ -60,12 +61,16 @@ at::Tensor PackedProduct(at::Tensor out, const at::Tensor& input, std::string_vi
   const mydev::host::Processor processor = GetProcessor();
   const at::Tensor x = Readable(input);
   const std::optional<at::Tensor> addend = IsPresent(bias) ? std::optional(ReadableFloats(*bias)) : std::nullopt;
-  Check(Multiply(processor, mydev::host::QuantLinear{.x = Elements(x),
-                                                     .rows = x.numel() / weights.depth,
-                                                     .kernels = &QuantKernelsFor(processor, format),
-                                                     .weights = weights,
-                                                     .bias = Floats(addend),
-                                                     .out = MutableElements(out)}));
+  const mydev::host::QuantLinear linear = {.x = Elements(x),
+                                           .rows = x.numel() / weights.depth,
+                                           .kernels = &QuantKernelsFor(processor, format),
+                                           .weights = weights,
+                                           .bias = Floats(addend),
+                                           .out = MutableElements(out)};
+  const PackedWeights& from = linear.weights;
+  Launch<mydev::host::QuantLinear, mydev::host::Multiply>(
+      linear, out, linear.x.data, linear.bias, linear.out.data, from.data, from.scales, from.code, from.scale_indices,
+      from.scale_code, from.scale_offset, from.scales_and_zeros.data);
   return out;
 }
 
@@ -143,6 +148,7 @@ std::optional<at::Tensor> WithCodebookRows(const CodebookWeights& from, int64_t 
   const at::Tensor code = Readable(from.code);
   const at::Tensor indices = Readable(from.absmax_8bit);
   const at::Tensor scale_code = Readable(from.absmax_code);
+  const at::Tensor offset = Readable(from.absmax_offset);
   const bool nested = indices.defined();
   return use({.data = BytesOf(packed),
               .row_bytes = depth / 2,
@@ -153,7 +159,7 @@ std::optional<at::Tensor> WithCodebookRows(const CodebookWeights& from, int64_t 
               .code = Floats(code),
               .scale_indices = nested ? BytesOf(indices) : nullptr,
               .scale_code = nested ? Floats(scale_code) : nullptr,
-              .scale_offset = nested ? *Floats(Readable(from.absmax_offset)) : 0});
+              .scale_offset = nested ? Floats(offset) : nullptr});
 }
 
 std::optional<at::Tensor> DequantizeCodebook(const CodebookWeights& from, at::ScalarType dtype) {
