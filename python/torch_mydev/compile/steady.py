@@ -5,6 +5,7 @@ arguments, then the model's own code leaves all that the guards read as it was, 
 """
 
 import contextvars
+import importlib
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from torch_mydev.compile import backend
+from torch_mydev.device._utils import uses_host_memory
 
 Model = Callable[..., Any]
 
@@ -104,6 +106,8 @@ class SteadyLoop:
     """Stands for the model during one loop. `options` are torch.compile's."""
 
     def __init__(self, model: Model, options: dict[str, Any], *, may_skip_guards: bool) -> None:
+        if uses_host_memory():
+            importlib.import_module("torch_mydev.compile.loop_kernels").start_preparing()
         # As one graph, so that none of the model's code runs outside it.
         self._compiled = torch.compile(_call, backend=_reporting_backend, fullgraph=True, **options)
         self._model = model

@@ -1,5 +1,6 @@
 """The Python code around the kernels. Each allocation and launch names its device, so none needs a device guard."""
 
+import ast
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,10 @@ from torch._inductor.virtualized import V
 
 from torch_mydev.compile import runtime
 from torch_mydev.compile.host_trace import tracing_lines
+from torch_mydev.compile.loop_kernels import start_building
 from torch_mydev.device._utils import uses_host_memory
+
+_CPP_KERNEL = "async_compile.cpp_pybinding"
 
 
 class _MydevLines(PythonWrapperCodegen):
@@ -20,8 +24,10 @@ class _MydevLines(PythonWrapperCodegen):
         self.generate_kernel_call(kernel, arguments, triton=False)
 
     def define_kernel(self, kernel_name: str, kernel_body: str, *args: Any, **kwargs: Any) -> None:
-        if V.graph.current_device is not None and V.graph.current_device.type == "mydev":
-            kernel_body = kernel_body.replace("async_compile.cpp_pybinding(", "compile_host(async_compile, ", 1)
+        is_ours = V.graph.current_device is not None and V.graph.current_device.type == "mydev"
+        if is_ours and kernel_body.startswith(_CPP_KERNEL):
+            start_building(*ast.literal_eval(kernel_body.removeprefix(_CPP_KERNEL)))
+            kernel_body = kernel_body.replace(f"{_CPP_KERNEL}(", "compile_host(async_compile, ", 1)
         super().define_kernel(kernel_name, kernel_body, *args, **kwargs)
 
     def _generate_kernel_call_helper(
