@@ -30,6 +30,8 @@ def register() -> None:
     @extend("torch._higher_order_ops.flex_attention:flex_attention", feature=_FEATURE)
     def _(module: ModuleType) -> None:
         autocast = torch._C.DispatchKey.AutocastPrivateUse1  # type: ignore[attr-defined]
+        if module.flex_attention.has_kernel_for_dispatch_key(autocast):
+            return
 
         def cast_and_attend(query: Tensor, key: Tensor, value: Tensor, *others: Any) -> Any:
             inputs = _cast((query, key, value), query.device.type, torch.get_autocast_dtype("mydev"))
