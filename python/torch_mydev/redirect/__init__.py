@@ -7,8 +7,7 @@ import torch
 
 from torch_mydev import _C
 from torch_mydev.libraries import patch_libraries
-from torch_mydev.redirect import cuda_module, device_types, native_code, tensors
-from torch_mydev.redirect.viewers import VIEWERS
+from torch_mydev.redirect import cuda_module, device_types, native_code, tensors, viewers
 
 
 def redirect_cuda() -> None:
@@ -24,9 +23,10 @@ def _install() -> None:
             "redirect_cuda(): torch.cuda already holds memory on a GPU, and its tensors could not be mixed with later "
             "ones. Call it before any use of torch.cuda, or start with `python -m torch_mydev run`."
         )
-    _C.redirect_cuda(VIEWERS)
+    _C.redirect_cuda(viewers.VIEWERS)
     patch_libraries()
     cuda_module.register()
     device_types.register()
     native_code.register()
     tensors.register()
+    viewers.register()

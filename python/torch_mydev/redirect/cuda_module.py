@@ -4,6 +4,8 @@ import sys
 from types import ModuleType
 from typing import Any, NoReturn
 
+import torch
+
 from torch_mydev import device as mydev
 from torch_mydev.patches import extend, patch
 from torch_mydev.redirect.viewers import caller_sees_cuda, show
@@ -32,6 +34,7 @@ def _replace_names(cuda: ModuleType) -> None:
     for module in (cuda, cuda._utils, cuda.graphs, cuda.memory, cuda.random, cuda.streams):
         vars(module).update({name: ours[name] for name in ours.keys() & vars(module)})
     vars(cuda.nvtx).update({name: getattr(mydev.nvtx, name) for name in mydev.nvtx.__all__})
+    torch._C._cuda_isInBadFork = mydev._is_in_bad_fork  # type: ignore[attr-defined]
 
     def look_up(name: str) -> Any:
         if name in _CHANGING_NAMES:

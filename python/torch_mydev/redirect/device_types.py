@@ -6,7 +6,7 @@ import torch
 from torch.profiler import ProfilerActivity
 
 from torch_mydev.patches import Function, patch
-from torch_mydev.redirect.viewers import VIEWERS, caller_sees_cuda, show
+from torch_mydev.redirect.viewers import VIEWERS, show
 
 
 def register() -> None:
@@ -30,15 +30,12 @@ def _register_distributed() -> None:
     feature = "torch.distributed under the redirect"
     _translate("torch.distributed.device_mesh:DeviceMesh.__init__", "device_type", 1, feature)
     show("torch.distributed.device_mesh:DeviceMesh.device_type", _as_cuda, feature=feature)
+    # DDP asks this name before it compresses to bfloat16. c10d asks its own before it touches PyTorch's NCCL classes.
+    patch("torch.distributed:is_nccl_available", feature=feature)(lambda original: True)
+    show("torch.distributed.distributed_c10d:is_nccl_available", lambda _: True, feature=feature)
     for module in ("torch.distributed", "torch.distributed.distributed_c10d"):
-        show(f"{module}:is_nccl_available", lambda _: True, feature=feature)
         show(f"{module}:get_backend", _as_nccl, feature=feature)
         show(f"{module}:get_default_backend_for_device", _as_nccl, feature=feature)
-        patch(f"{module}:is_backend_available", feature=feature)(_is_backend_available)
-
-
-def _is_backend_available(original: Function, backend: str) -> bool:
-    return (backend.lower() == "nccl" and caller_sees_cuda()) or original(backend)
 
 
 def _as_mydev(device_type: Any) -> Any:

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from torch_mydev.patches import Function, patch, skip_own_frame
 
 # These packages have a way for mydev, and for "cuda" would run CUDA code of their own.
@@ -58,6 +60,22 @@ def caller_sees_cuda() -> bool:
 skip_own_frame(caller_sees_cuda, with_callees=True)
 # As torch.compiler.assume_constant_result(), which would import Dynamo.
 caller_sees_cuda._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def register() -> None:
+    patch("torch._guards:Guard.create", feature="torch.compile under the redirect")(_guard_the_device)
+
+
+def _guard_the_device(original: Function, self: Any, builder: Any) -> Any:
+    """A guard on `type` or `is_cuda` would hold or fail by whose code calls the compiled function."""
+    source = self.originating_source
+    member = getattr(source, "member", None)
+    if member in ("type", "is_cuda"):
+        owner = builder.get(source.base)
+        if isinstance(owner, torch.device if member == "type" else torch.Tensor):
+            device = source.base if member == "type" else type(source)(source.base, "device")
+            return original(device.make_guard(type(builder).EQUALS_MATCH), builder)
+    return original(self, builder)
 
 
 def show(target: str, convert: Callable[[Any], Any], *, feature: str) -> None:

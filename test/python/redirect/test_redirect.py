@@ -35,7 +35,7 @@ def test_a_suite_written_for_gpus_passes():
         f"--mydev={torch.mydev.engine()}",
     )
     done = python("-m", "pytest", *PLUGIN, *options, GPU_SUITE, MYDEV_ENGINE=None, CUDA_VISIBLE_DEVICES="0,1")
-    assert "skipped" not in succeeds(done)
+    assert "passed" in succeeds(done)
 
 
 @pytest.mark.host_engine

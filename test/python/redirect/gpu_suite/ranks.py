@@ -4,6 +4,7 @@ import os
 
 import torch
 import torch.distributed as dist
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
@@ -16,6 +17,7 @@ assert dist.get_backend() == dist.get_default_backend_for_device("cuda") == "ncc
 x = torch.full((1, 2), rank + 1.0, device="cuda")
 
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2).cuda(), device_ids=[rank])
+model.register_comm_hook(None, bf16_compress_hook)
 model(x).sum().backward()
 assert model.module.weight.grad.tolist() == [[1.5, 1.5]] * 2
 

@@ -61,6 +61,14 @@ def test_a_whole_graph_is_traced_once(function):
         compiled(x)
 
 
+def test_another_device_is_traced_again():
+    holder, x = Holder(), torch.ones(1).cuda()
+    compiled = torch.compile(holder, backend="eager", fullgraph=True)
+    assert compiled(x)[0].item() == 4
+    holder.device = torch.device("cpu")
+    assert compiled(x)[0].item() == 6
+
+
 def test_inductor_trains_as_the_cpu_does():
     def loss(weight, x):
         return (x.to(weight.device.type) @ weight).tanh().sum()

@@ -109,6 +109,11 @@ def test_memory_figures():
     assert torch.cuda.memory.max_memory_allocated("cuda:0") >= torch.cuda.memory_allocated() == before + x.nbytes
 
 
+def test_a_model_can_go_to_data_parallel_before_the_gpu():
+    model = torch.nn.DataParallel(torch.nn.Linear(2, 1))
+    assert model.device_ids == [0, 1] and model.cuda()(torch.ones(4, 2)).device == torch.device("cuda:0")
+
+
 def test_a_data_loader_pins():
     (batch,) = torch.utils.data.DataLoader(torch.ones(2, 3), batch_size=2, pin_memory=True)
     assert batch.is_pinned() and batch.cuda(non_blocking=True).sum() == 6
