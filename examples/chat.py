@@ -7,6 +7,7 @@ python examples/chat.py owner/repository --gguf-file model-Q4_K_M.gguf
 
 import argparse
 import functools
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -67,9 +68,12 @@ def answer(generate: Callable[..., torch.Tensor], tokenizer: PreTrainedTokenizer
     with ThreadPoolExecutor(1) as thread:
         generation = thread.submit(generate, **prompt, streamer=streamer)
         generation.add_done_callback(lambda _: streamer.end())  # Also after an error.
-        for text in streamer:
-            times.append(time.perf_counter())
-            print(text, end="", flush=True)
+        try:
+            for text in streamer:
+                times.append(time.perf_counter())
+                print(text, end="", flush=True)
+        finally:
+            streamer.put = lambda _: sys.exit()  # After Ctrl-C, this ends the thread at its next token.
     tokens = generation.result()[0, length:]
     speeds = f"prompt: {length} tokens, {length / (times[1] - times[0]):.1f} a second"
     if len(tokens) > 1:

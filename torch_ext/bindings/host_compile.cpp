@@ -72,13 +72,11 @@ bool IsWatched() {
          at::impl::torch_function_mode_enabled();
 }
 
-// Wraps Inductor's `call`, whose steps depend on nothing but its numbers and the layouts of its tensors.
-class Traced {
+// The traces of Inductor's `call`, whose steps depend on nothing but its numbers and the layouts of its tensors. It
+// keeps no Python object, since the garbage collector could not see that.
+class Traces {
  public:
-  Traced(py::object call, std::vector<at::Tensor> constants)
-      : call_(std::move(call)), constants_(std::move(constants)) {}
-
-  py::object Call(const py::list& objects) {
+  py::object Call(const py::object& call, const py::object& constants, const py::list& objects) {
     std::optional<Stack> arguments = is_traceable_ ? ToStack(objects) : std::nullopt;
     const std::optional<Key> key = arguments ? KeyOf(*arguments) : std::nullopt;
     const auto seen = key ? std::ranges::find(seen_, *key, &Sighting::key) : seen_.end();
@@ -86,10 +84,10 @@ class Traced {
       // A first call may be the only one of its kind.
       if (key && seen == seen_.end()) Remember({*key, nullptr});
       arguments.reset();
-      return call_(objects);
+      return call(objects);
     }
     const std::shared_ptr<const host::Trace> trace = seen->trace;
-    if (!trace || !trace->Suits(*arguments)) return Record(objects, *std::move(arguments), *key);
+    if (!trace || !trace->Suits(*arguments)) return Record(call, constants, objects, *std::move(arguments), *key);
 
     // As `call` does, so that an argument is freed after its last use.
     objects.attr("clear")();
@@ -138,10 +136,11 @@ class Traced {
     seen_.push_front(std::move(sighting));
   }
 
-  py::object Record(const py::list& objects, Stack arguments, const Key& key) {
-    host::Tracer tracer(arguments, constants_);
+  py::object Record(const py::object& call, const py::object& constants, const py::list& objects, Stack arguments,
+                    const Key& key) {
+    host::Tracer tracer(arguments, constants().cast<std::vector<at::Tensor>>());
     arguments.clear();
-    py::object returned = call_(objects);
+    py::object returned = call(objects);
     const std::optional<Stack> results = ToStack(returned);
     std::shared_ptr<const host::Trace> trace = results ? tracer.Finish(*results) : nullptr;
     is_traceable_ = trace != nullptr;
@@ -150,8 +149,6 @@ class Traced {
     return returned;
   }
 
-  py::object call_;
-  std::vector<at::Tensor> constants_;
   bool is_traceable_ = true;
   std::deque<Sighting> seen_;
   static inline int64_t replays_ = 0;
@@ -167,11 +164,11 @@ void BindHostCompile(py::module_& module) {
         return host::LoopKernel{reinterpret_cast<decltype(host::LoopKernel::entry)>(entry), std::move(signature)};
       }))
       .def("__call__", &LaunchLoops);
-  py::class_<Traced>(module, "Traced", py::dynamic_attr())
-      .def(py::init<py::object, std::vector<at::Tensor>>())
-      .def("__call__", &Traced::Call)
-      .def_static("replays", &Traced::replays)
-      .def_static("traced_ops", &Traced::traced_ops);
+  py::class_<Traces>(module, "Traces")
+      .def(py::init<>())
+      .def("__call__", &Traces::Call)
+      .def_static("replays", &Traces::replays)
+      .def_static("traced_ops", &Traces::traced_ops);
 }
 
 }  // namespace torch_mydev

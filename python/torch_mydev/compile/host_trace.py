@@ -1,5 +1,6 @@
 """Has the host engine repeat a compiled graph's calls without Python. torch_ext/host/compiled does the work."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch._inductor.virtualized import V
 from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
+from torch_mydev._C import Traces
 from torch_mydev._compat import has_side_streams
 from torch_mydev.compile.replay import Call
 
@@ -19,7 +21,8 @@ def tracing_lines() -> Iterator[str]:
     graph = V.graph.module.graph
     if not _can_trace(graph):
         return
-    yield f"call = Traced(call, [{', '.join(V.graph.constants)}])"
+    # The constants get their values after the module has run.
+    yield f"call = traced(call, lambda: [{', '.join(V.graph.constants)}])"
     counters = _counters(graph)
     results = {i: _expression(node) for i, node in enumerate(graph.output_node().args[0])}
     counted = {i: result for i, result in results.items() if result.free_symbols & set(counters.values())}
@@ -62,6 +65,10 @@ def _counters(graph: torch.fx.Graph) -> dict[int, sympy.Symbol]:
             used.update(free_symbols(_values(node)))
     symbols = list(numbers.values())
     return {i: each for i, each in numbers.items() if each.is_Symbol and each not in used and symbols.count(each) == 1}
+
+
+def traced(call: Call, constants: Callable[[], list[torch.Tensor]]) -> Call:
+    return functools.partial(Traces(), call, constants)
 
 
 def with_counters(call: Call, positions: Sequence[int], counted: Callable[..., dict[int, Any]]) -> Call:

@@ -42,12 +42,11 @@ def _call(model: Model, keywords: dict[str, Any]) -> Any:
     return model(**keywords)
 
 
-def _leaves(keywords: dict[str, Any]) -> list[Any]:
-    return [
-        leaf
-        for name, value in keywords.items()
-        for leaf in (name, *(_leaves(value) if type(value) is dict else (value,)))
-    ]
+def _leaves(value: Any) -> list[Any]:
+    """As pytree's, but a cache or a model's output stays whole, and the structure is among them."""
+    if type(value) is dict:
+        return [leaf for name, item in value.items() for leaf in (name, *_leaves(item))]
+    return [len(value), *(leaf for item in value for leaf in _leaves(item))] if type(value) is tuple else [value]
 
 
 def _layout(leaf: Any) -> Any:
@@ -84,7 +83,11 @@ class _Shortcut:
         self.arguments, self.from_leaves = _split(call.arguments, leaves)
         self.output_type, self.names = type(output), list(output)
         self.fields, self.from_results = _split(list(output.values()), call.results)
-        self.results = [weakref.ref(result) for result in call.results]
+        self.tensors = [weakref.ref(each) for each in (*leaves, *call.results) if isinstance(each, torch.Tensor)]
+
+    def has_stored(self, next_leaves: list[Any]) -> bool:
+        """Whether the call kept an input or a result, as a hook may. A shortcut would not keep the next."""
+        return not {id(tensor()) for tensor in self.tensors} <= set(map(id, (None, *next_leaves)))
 
     def is_repeated_by(self, other: "_Shortcut") -> bool:
         def plan(each: _Shortcut) -> tuple[Any, ...]:
@@ -122,8 +125,7 @@ class SteadyLoop:
         if last and self._is_steady and _are_same(last.layouts, [_layout(leaf) for leaf in leaves]):
             return last.take(leaves)
 
-        # A result that is still alive has been stored somewhere, as by a hook, and a shortcut would not store it.
-        if last and any(result() is not None for result in last.results):
+        if last and last.has_stored(leaves):
             last = None
         calls: list[_GraphCall] = []
         token = _graph_calls.set(calls)

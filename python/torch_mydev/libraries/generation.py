@@ -37,7 +37,7 @@ def _(original: Function, attention_mask: torch.Tensor | None, key: torch.Tensor
 
 def _is_a_librarys(item: Any) -> bool:
     """Whether it runs only code of transformers or PEFT, which leaves the model as it is."""
-    held = filter(inspect.isroutine, getattr(item, "__dict__", {}).values())
+    held = filter(callable, getattr(item, "__dict__", {}).values())
     return all(str(getattr(each, "__module__", "")).startswith(("transformers.", "peft.")) for each in (item, *held))
 
 
@@ -79,7 +79,8 @@ def _(original: Function, self: Any, compile_config: Any) -> Function:
     whole = SteadyLoop(self, options, may_skip_guards=_undisturbed.get() is self)
 
     def step(*arguments: Any, **keywords: Any) -> Any:
-        if not arguments and self not in _breaks_graph:
+        # Dynamo leaves a call under a dispatch mode uncompiled, which is an error for a whole graph.
+        if not arguments and self not in _breaks_graph and not torch._C._len_torch_dispatch_stack():
             errors = sys.modules["torch._dynamo.exc"]
             try:
                 return whole(keywords)

@@ -12,16 +12,16 @@ from compiled import fresh_dynamo  # noqa: F401
 from cpu_reference import noise
 from torch import nn
 from torch.utils._pytree import tree_map_only
-from torch_mydev._C import Traced
+from torch_mydev._C import Traces
 
 pytestmark = pytest.mark.host_engine
 
 
 @contextlib.contextmanager
 def replays(count):
-    before = Traced.replays()
+    before = Traces.replays()
     yield
-    assert Traced.replays() - before == count
+    assert Traces.replays() - before == count
 
 
 def check(function, calls, device, *, replayed, **options):
@@ -84,11 +84,11 @@ def test_products_and_attention_skip_the_dispatcher(device):
         return F.scaled_dot_product_attention(heads, heads, heads)
 
     x, blocks = (operand.to(device) for operand in packed_product("Q4_0", 0, device)[1][:2])
-    compiled, w, before = torch.compile(layer), noise(128, 128).to(device) / 64, Traced.traced_ops()
+    compiled, w, before = torch.compile(layer), noise(128, 128).to(device) / 64, Traces.traced_ops()
     with replays(1):
         for scale in (1, 2, 3):
             torch.testing.assert_close(compiled(x * scale, w, blocks), layer(x * scale, w, blocks))
-    assert Traced.traced_ops() == before
+    assert Traces.traced_ops() == before
 
 
 def test_each_shape_has_its_own_trace(device):
@@ -119,6 +119,19 @@ def test_arguments_that_shared_memory_need_not_go_on_to(device):
     compiled, (a, b) = torch.compile(lambda x, y: x - 2 * y), (noise(2, 8, seed=seed).to(device) for seed in (0, 1))
     for other in (a, a, a, b, b, a):
         torch.testing.assert_close(compiled(a[0], other[1]).cpu(), a.cpu()[0] - 2 * other.cpu()[1])
+
+
+@pytest.mark.parametrize("share", [torch._lazy_clone, torch.from_dlpack])
+def test_storages_that_shared_memory_need_not_go_on_to(device, share):
+    compiled, (a, b) = torch.compile(lambda x, y: x @ y), (noise(32, 32, seed=seed).to(device) for seed in (0, 1))
+    with replays(1):
+        for other in (share(a), share(a), b):
+            torch.testing.assert_close(compiled(a, other), a @ other)
+
+
+def test_a_graph_with_constants_replays(device):
+    calls = [[noise(2, 10, seed=seed)] for seed in range(4)]
+    check(lambda x: x[:, [0, 3, 1, 2, 5, 4, 7, 6, 9, 8]] + 1, calls, device, replayed=2)
 
 
 def test_a_replay_mutates_its_input_once_and_draws_fresh_numbers(device):

@@ -1,6 +1,7 @@
 """`generate` with a static cache: the step is compiled, and Dynamo's guards are skipped where nothing can trip them."""
 
 import copy
+import functools
 import time
 from unittest import mock
 
@@ -8,7 +9,8 @@ import pytest
 import torch
 import transformers
 from compiled import fresh_dynamo  # noqa: F401
-from torch_mydev._C import Traced
+from torch.utils.flop_counter import FlopCounterMode
+from torch_mydev._C import Traces
 from torch_mydev.compile import progress, steady
 
 STEPS = 8
@@ -50,10 +52,10 @@ def shortcuts():
 
 def test_later_steps_skip_the_guards_and_every_use_stays_right(device, shortcuts):
     reference, model = models(device)
-    before = Traced.replays()
+    before = Traces.replays()
     assert_same(reference, model)
     assert shortcuts.call_count == STEPS - 2
-    assert Traced.replays() - before == (STEPS - 2 if torch.mydev.engine() == "host" else 0)
+    assert Traces.replays() - before == (STEPS - 2 if torch.mydev.engine() == "host" else 0)
 
     with torch.compiler.set_stance("fail_on_recompile"):
         assert_same(reference, model, length=7)
@@ -70,28 +72,42 @@ def test_later_steps_skip_the_guards_and_every_use_stays_right(device, shortcuts
         torch.testing.assert_close(*samples, rtol=1e-3, atol=1e-3)
 
 
-def test_a_users_callback_may_change_the_model_between_steps(device, shortcuts):
-    def generate_and_swap(model):
-        def swap(tokens, scores):
-            if tokens.shape[1] == 9:
-                model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.flip(0))
-            return scores
+@pytest.mark.parametrize("as_processor", [True, False])
+def test_a_users_callback_may_change_the_model_between_steps(device, shortcuts, as_processor):
+    def swap(model, tokens, answer):
+        if tokens.shape[-1] == 9:
+            model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.roll(1, 0))
+        return answer
 
-        return generate(model, logits_processor=[swap])
+    def generate_and_swap(model):
+        if as_processor:
+            return generate(model, logits_processor=[lambda tokens, scores: swap(model, tokens, scores)])
+        allowed = functools.partial(lambda model, _, tokens: swap(model, tokens, list(range(64))), model)
+        return generate(model, prefix_allowed_tokens_fn=allowed)
 
     torch.testing.assert_close(*map(generate_and_swap, models(device)), rtol=1e-3, atol=1e-3)
     assert shortcuts.call_count == 0
 
 
-@pytest.mark.parametrize("name", ["lm_head", "model.norm"])
-def test_a_hook_that_stores_an_output_sees_the_last_step(device, name):
-    def last_output(model):
+@pytest.mark.parametrize("name", ["lm_head", "model.norm", "model.embed_tokens"])
+def test_a_hook_that_stores_a_tensor_sees_the_last_step(device, name):
+    def last_seen(model):
         seen = {}
-        model.get_submodule(name).register_forward_hook(lambda _, inputs, output: seen.update(output=output))
+        model.get_submodule(name).register_forward_hook(
+            lambda _, inputs, output: seen.update(tensor=inputs[0] if "embed" in name else output)
+        )
         generate(model)
-        return seen["output"].cpu()
+        return seen["tensor"].cpu()
 
-    torch.testing.assert_close(*map(last_output, models(device)), rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(*map(last_seen, models(device)), rtol=1e-3, atol=1e-3)
+
+
+def test_a_dispatch_mode_sees_every_step(device):
+    def count(**options):
+        with FlopCounterMode(display=False) as counter:
+            return generate(models(device)[1], **options), counter.get_total_flops()
+
+    torch.testing.assert_close(count(), count(disable_compile=True))
 
 
 @pytest.mark.host_engine
@@ -106,9 +122,9 @@ def test_code_that_breaks_the_graph_runs_in_every_step(device):
 
 @pytest.mark.slow
 def test_a_sliding_window_fills_up_and_slides(device):
-    before = Traced.replays()
+    before = Traces.replays()
     assert_same(*models(device, "Mistral", sliding_window=12), max_new_tokens=18)
-    assert Traced.replays() - before >= (10 if torch.mydev.engine() == "host" else 0)
+    assert Traces.replays() - before >= (10 if torch.mydev.engine() == "host" else 0)
 
 
 @pytest.mark.slow

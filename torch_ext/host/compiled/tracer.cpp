@@ -149,10 +149,13 @@ bool Tracer::TakeLaunch(Running& running, const std::vector<at::Tensor>& results
     const auto bytes_into = [&](const at::Tensor& tensor) {
       return running.launch->words[pointer.position].integer - reinterpret_cast<int64_t>(tensor.storage().data());
     };
-    const auto owner = std::ranges::find_if(known, [&](const at::Tensor& tensor) {
+    const auto holds = [&](const at::Tensor& tensor) {
       return IsTraceable(tensor) && static_cast<size_t>(bytes_into(tensor)) < tensor.storage().nbytes();
-    });
-    if (owner == known.end()) return false;
+    };
+    const auto owner = std::ranges::find_if(known, holds);
+    // Two storages can share memory, as a lazy clone's does, and then the address does not say which one is meant.
+    const auto is_rival = [&](const at::Tensor& tensor) { return holds(tensor) && !tensor.is_alias_of(*owner); };
+    if (owner == known.end() || std::ranges::any_of(known, is_rival)) return false;
     pointer.bytes = bytes_into(*owner);
     owners.push_back(&*owner);
   }
