@@ -15,13 +15,14 @@ namespace {
 mydev::Stream StreamAt(int index, int64_t id) { return Check(mydev::StreamFromId(ResolveDeviceIndex(index), id)); }
 
 absl::Status WarnOfSynchronization() {
-  TORCH_WARN("called a synchronizing mydev operation");
+  TORCH_WARN("called a synchronizing CUDA operation on mydev");
   return absl::OkStatus();
 }
 
 absl::Status RefuseSynchronization() {
-  return MYDEV_ERROR(kFailedPrecondition,
-                     "called a synchronizing mydev operation. Allow it with torch.mydev.set_sync_debug_mode(0).");
+  return MYDEV_ERROR(
+      kFailedPrecondition,
+      "called a synchronizing CUDA operation on mydev. Allow it with torch.mydev.set_sync_debug_mode(0).");
 }
 
 void SetSyncDebugMode(int mode) {

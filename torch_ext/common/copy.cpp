@@ -10,6 +10,7 @@
 #include "csrc/cuda/driver/foreign_memory.h"
 #include "csrc/cuda/pointwise/elementwise.h"
 #include "csrc/runtime/memory.h"
+#include "csrc/runtime/synchronize.h"
 #include "torch_ext/bridge/devices.h"
 #include "torch_ext/bridge/storage.h"
 #include "torch_ext/device/graph.h"
@@ -102,7 +103,10 @@ void CopyOnHost(const at::Tensor& self, const at::Tensor& source, bool non_block
     // A graph would keep only the value of a CPU tensor without dimensions.
     return graph->Add(copy, {self.unsqueeze(0), source.unsqueeze(0)});
   }
-  host::AliasScope scope(*bridge::GetDevice(self.is_cpu() ? source : self));
+  const int device = *bridge::GetDevice(self.is_cpu() ? source : self);
+  if (self.is_cpu() && !non_blocking)
+    Check(mydev::AnnounceSynchronize(mydev::CurrentStream(device), "read a value back"));
+  host::AliasScope scope(device);
   scope.Alias(self).copy_(scope.Alias(source));
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "csrc/runtime/device_mapper.h"
+#include "csrc/runtime/synchronize.h"
 #include "torch_ext/bridge/devices.h"
 #include "torch_ext/bridge/errors.h"
 #include "torch_ext/bridge/layout.h"
@@ -127,6 +128,12 @@ struct ByCopy {
   }
 };
 
+// On a GPU. The two exceptions wait only for some arguments, and a false alarm is worse than a miss.
+bool AlwaysWaits(const OpFacts& facts) {
+  return (facts.op.hasTag(at::Tag::data_dependent_output) || facts.op.hasTag(at::Tag::dynamic_output_shape)) &&
+         facts.name != "index" && facts.name != "repeat_interleave";
+}
+
 void RunOnCpu(const OpFacts& facts, std::string_view reason, torch::jit::Stack& stack) {
   TORCH_CHECK_NOT_IMPLEMENTED(facts.op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU) ||
                                   !facts.op.hasKernelForDispatchKey(c10::DispatchKey::CUDA) ||
@@ -138,6 +145,7 @@ void RunOnCpu(const OpFacts& facts, std::string_view reason, torch::jit::Stack& 
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   if (mydev::GetEngine().traits().host_memory) {
     if (HostGraph* graph = Graph::CapturingOnHost(device)) return RecordOp(*graph, facts.op, stack);
+    if (AlwaysWaits(facts)) Check(mydev::AnnounceSynchronize(mydev::CurrentStream(device), "read a value back"));
     ByAlias crossing{host::AliasScope(device)};
     Cross(crossing, facts, stack);
     return;

@@ -15,6 +15,7 @@ _TYPE_NAMES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "I
 _TAG_PRIORITY = 18
 _MYDEV = torch.device("mydev")
 _base_type = torch._C.TensorBase.type
+_default_is_cuda = False
 
 
 class _TensorType(type):
@@ -70,13 +71,15 @@ def cuda(
     return self.to(target, non_blocking=non_blocking, memory_format=memory_format)
 
 
-def type_(self: torch.Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+def type_(self: torch.Tensor, dtype: Any = None, non_blocking: bool = False, **options: Any) -> Any:
+    if type(dtype) is torch.dtype and not options:
+        return _base_type(self, dtype, non_blocking)
     if dtype is None:
         name = _base_type(self)
         return name.replace("mydev", "cuda") if "mydev" in name and caller_sees_cuda() else name
-    if type(dtype) is not torch.dtype and isinstance(legacy := _TYPES.get(dtype, dtype), _TensorType):
-        return self.to(self.device if self.device.type == "mydev" else _MYDEV, legacy.dtype, *args, **kwargs)
-    return _base_type(self, dtype, *args, **kwargs)
+    if isinstance(legacy := _TYPES.get(dtype, dtype), _TensorType):
+        return self.to(self.device if self.device.type == "mydev" else _MYDEV, legacy.dtype, non_blocking, **options)
+    return _base_type(self, dtype, non_blocking, **options)
 
 
 # Not wrapped as other patches are, which would double what they add to a call.
@@ -93,10 +96,13 @@ def _replace_types(module: ModuleType) -> None:
 
 
 def _set_default_type(original: Function, t: Any, /) -> None:
+    global _default_is_cuda
     legacy = _TYPES.get(t, t)
     is_cuda = isinstance(legacy, _TensorType)
     original(legacy.on_cpu if is_cuda else t)
-    torch.set_default_device(_MYDEV if is_cuda else None)
+    if is_cuda or _default_is_cuda:
+        torch.set_default_device(_MYDEV if is_cuda else None)
+    _default_is_cuda = is_cuda
 
 
 def _is_storage_cuda(original: Function, self: Any) -> bool:

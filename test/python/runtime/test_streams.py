@@ -85,11 +85,11 @@ def test_sync_debug_mode_reports_waits_for_the_device(device):
     x = torch.ones(2, device=device)
     try:
         torch.mydev.set_sync_debug_mode("warn")
-        with pytest.warns(UserWarning, match="synchronizing mydev operation"):
+        with pytest.warns(UserWarning, match="synchronizing CUDA operation on mydev"):
             x.cpu()
         torch.mydev.set_sync_debug_mode("error")
         (x + x).to("cpu", non_blocking=True)
-        with pytest.raises(RuntimeError, match="synchronizing mydev operation"):
+        with pytest.raises(RuntimeError, match="synchronizing CUDA operation on mydev"):
             x[0].item()
     finally:
         torch.mydev.set_sync_debug_mode(0)

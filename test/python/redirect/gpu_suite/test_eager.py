@@ -203,6 +203,18 @@ def test_python_kernels_for_cuda():
     assert twice(torch.ones(1).cuda()).item() == 2
 
 
+@pytest.mark.parametrize("read", [lambda x: x[0].item(), torch.Tensor.cpu, torch.nonzero, torch.bincount, torch.unique])
+def test_the_debug_mode_finds_a_synchronization(read):
+    x = torch.arange(4).cuda()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        x = x[x] + 1
+        with pytest.raises(RuntimeError, match="called a synchronizing CUDA operation"):
+            read(x)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
 def read_while_capturing(x):
     with torch.cuda.graph(torch.cuda.CUDAGraph()):
         x.sum().item()
