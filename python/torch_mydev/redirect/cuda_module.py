@@ -36,12 +36,16 @@ def _replace_names(cuda: ModuleType) -> None:
     vars(cuda.nvtx).update({name: getattr(mydev.nvtx, name) for name in mydev.nvtx.__all__})
     torch._C._cuda_isInBadFork = mydev._is_in_bad_fork  # type: ignore[attr-defined]
 
+    look_further = vars(cuda).get("__getattr__")
+
     def look_up(name: str) -> Any:
         if name in _CHANGING_NAMES:
             return getattr(mydev, name)
+        if look_further:
+            return look_further(name)
         raise AttributeError(f"module 'torch.cuda' has no attribute '{name}'")
 
-    vars(cuda).setdefault("__getattr__", look_up)
+    vars(cuda)["__getattr__"] = look_up
     for name in _CHANGING_NAMES:
         delattr(cuda, name)
 

@@ -1,6 +1,7 @@
 """Says which library needs compiled CUDA code of its own. Each error keeps the class that its library may catch."""
 
 import re
+import sys
 from typing import Any
 
 from torch_mydev.patches import Function, patch
@@ -14,6 +15,9 @@ def register() -> None:
     patch("torch._ops:_Ops.load_library", feature=_FEATURE)(_load_library)
     patch("torch.utils.cpp_extension:_jit_compile", feature=_FEATURE)(_build_extension)
     patch("triton.runtime.jit:JITFunction.run", feature=_FEATURE)(_launch_triton)
+    patch("kernels._internals.backends:_backend", feature="keeping `kernels` from CUDA binaries", needs=["CPU"])(
+        lambda original: sys.modules[original.__module__].CPU()
+    )
 
 
 def _explain(library: str) -> str:

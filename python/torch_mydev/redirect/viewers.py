@@ -9,7 +9,7 @@ import torch
 from torch_mydev.patches import Function, patch, skip_own_frame
 
 # These packages have a way for mydev, and for "cuda" would run CUDA code of their own.
-_SEE_MYDEV = ("torch", "torch_mydev", "functorch", "bitsandbytes", "kernels", "torchao", "triton")
+_SEE_MYDEV = ("torch", "torch_mydev", "functorch", "bitsandbytes", "torchao", "triton")
 # The parts of PyTorch that only speak for the program.
 _SEE_CUDA = ("torch._export.serde", "torch._tensor_str", "torch.distributed.run", "torch.nn.utils.rnn", "torch.testing")
 # Where Dynamo works out what the code that it traces would get.
@@ -31,9 +31,7 @@ class _Viewers(dict[str, bool]):
         if _is_within(module, _SEE_AS_TRACED):
             traced = _traced_module()
             return traced is not None and not _is_within(traced, _SEE_AS_TRACED) and self[traced]
-        # Many a project has a file kernels.py, which is not the package of that name.
-        is_package = "." in module or hasattr(sys.modules.get(module), "__path__")
-        self[module] = _is_within(module, _SEE_CUDA) or not (is_package and _is_within(module, _SEE_MYDEV))
+        self[module] = _is_within(module, _SEE_CUDA) or not _is_within(module, _SEE_MYDEV)
         return self[module]
 
 

@@ -16,3 +16,8 @@ def test_safetensors_load_onto_a_gpu(tmp_path):
     safetensors = pytest.importorskip("safetensors.torch")
     safetensors.save_file({"x": torch.arange(2).cuda()}, tmp_path / "file")
     assert repr(safetensors.load_file(tmp_path / "file", device="cuda:1")["x"]) == "tensor([0, 1], device='cuda:1')"
+
+
+def test_hugging_faces_kernels_looks_for_no_cuda_binary():
+    backends = pytest.importorskip("kernels._internals.backends")
+    assert backends._select_backend(None).name == "cpu"
