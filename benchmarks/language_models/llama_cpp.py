@@ -48,8 +48,10 @@ class LlamaCpp:
         """For the prompt, and for a step after it."""
 
         def time(*test: object) -> float:
-            output = self.run("llama-bench", "-m", file, "-t", torch.get_num_threads(), "-r", 1, "-o", "json", *test)
-            return float(json.loads(output)[0]["avg_ns"]) / 1e9
+            """With or without its flash attention, whichever is the faster here."""
+            options = ["-m", file, "-t", torch.get_num_threads(), "-r", 1, "-o", "json", *test]
+            outputs = [self.run("llama-bench", *options, "-fa", flash) for flash in ("on", "off")]
+            return min(float(json.loads(output)[0]["avg_ns"]) for output in outputs) / 1e9
 
         prompt = time("-p", PROMPT_TOKENS, "-n", 0)
         return prompt, time("-p", 0, "-n", DECODED_TOKENS, "-d", PROMPT_TOKENS) / DECODED_TOKENS
