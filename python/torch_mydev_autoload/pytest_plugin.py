@@ -1,5 +1,7 @@
 """`pytest --mydev=ENGINE`. pytest imports this in every run, so without the option it imports and does nothing."""
 
+from __future__ import annotations  # pytest 6 lacks these names.
+
 import importlib
 import os
 

@@ -89,8 +89,9 @@ PyObject* GetDeviceType(PyObject* self, void* closure) {
 PyObject* GetIsCuda(PyObject* self, void* closure) {
   HANDLE_TH_ERRORS
   const at::Tensor& tensor = THPVariable_Unpack(self);
-  const bool is_shown = tensor.defined() && tensor.is_privateuseone() && RunningCodeSeesCuda();
-  return is_shown ? Py_NewRef(Py_True) : original_is_cuda(self, closure);
+  // Through a subclass's __torch_function__, the original would ask again as the program.
+  const bool is_ours = tensor.defined() && tensor.is_privateuseone();
+  return is_ours ? PyBool_FromLong(RunningCodeSeesCuda() ? 1 : 0) : original_is_cuda(self, closure);
   END_HANDLE_TH_ERRORS
 }
 

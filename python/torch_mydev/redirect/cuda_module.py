@@ -1,5 +1,6 @@
 """Puts torch.mydev's functions and classes in the places of torch.cuda's."""
 
+import os
 import sys
 from types import ModuleType
 from typing import Any, NoReturn
@@ -30,7 +31,7 @@ def _replace_names(cuda: ModuleType) -> None:
     topics = (mydev.devices, mydev.graphed_callables, mydev.graphs, mydev.memory, mydev.random, mydev.streams)
     ours = {name: getattr(topic, name) for topic in topics for name in topic.__all__}
     ours |= {name: getattr(mydev, name) for name in _PRIVATE_NAMES}
-    ours |= {function.__name__: function for function in (_lazy_init, get_arch_list, is_available)}
+    ours |= {function.__name__: function for function in (_lazy_init, device_count, get_arch_list, is_available)}
     for module in (cuda, cuda._utils, cuda.graphs, cuda.memory, cuda.random, cuda.streams):
         vars(module).update({name: ours[name] for name in ours.keys() & vars(module)})
     vars(cuda.nvtx).update({name: getattr(mydev.nvtx, name) for name in mydev.nvtx.__all__})
@@ -56,7 +57,16 @@ def _give_a_version(version: Any) -> None:
 
 # To PyTorch itself there is no CUDA, so it treats the device just as it does without the redirect.
 def is_available() -> bool:
-    return caller_sees_cuda() and mydev.is_available()
+    return caller_sees_cuda() and not _hides_all() and mydev.is_available()
+
+
+def device_count() -> int:
+    return 0 if _hides_all() else mydev.device_count()
+
+
+def _hides_all() -> bool:
+    """People ask for that, so it needs no warning."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") and not mydev.is_initialized()
 
 
 def get_arch_list() -> list[str]:

@@ -6,7 +6,8 @@ import torch
 from torch.profiler import ProfilerActivity
 
 from torch_mydev.patches import Function, patch
-from torch_mydev.redirect.viewers import VIEWERS, show
+from torch_mydev.redirect.cuda_module import device_count
+from torch_mydev.redirect.viewers import VIEWERS, caller_sees_cuda, show
 
 
 def register() -> None:
@@ -15,13 +16,18 @@ def register() -> None:
     _translate("torch.amp.autocast_mode:_cast", "device_type", 1, feature)
     _translate("torch._library.custom_ops:_cast", "device_type", 1, feature)
     patch("torch.amp.grad_scaler:GradScaler.__init__", feature=feature)(_make_scaler)
+    patch("torch.amp.grad_scaler:GradScaler.__getstate__", feature=feature)(_save_scaler)
+    patch("torch.amp.grad_scaler:GradScaler.__setstate__", feature=feature)(_load_scaler)
 
     feature = "the profiler under the redirect"
     patch("torch.autograd.profiler:profile.__init__", feature=feature)(_make_profiler)
     for module in ("torch.profiler", "torch.profiler.profiler"):
         show(f"{module}:supported_activities", lambda known: known | {ProfilerActivity.CUDA}, feature=feature)
 
-    patch("torch.library:Library.impl", feature="Python kernels for 'CUDA' under the redirect")(_register_kernel)
+    feature = "Python kernels for 'CUDA' under the redirect"
+    patch("torch.library:Library.impl", feature=feature)(_register_kernel)
+    _translate("torch._library.custom_ops:CustomOpDef.register_kernel", "device_types", 1, feature)
+    _translate("torch._library.custom_ops:CustomOpDef.set_kernel_enabled", "device_type", 1, feature)
     if torch.distributed.is_available():
         _register_distributed()
 
@@ -35,10 +41,13 @@ def _register_distributed() -> None:
     show("torch.distributed.distributed_c10d:is_nccl_available", lambda _: True, feature=feature)
     for module in ("torch.distributed", "torch.distributed.distributed_c10d"):
         show(f"{module}:get_backend", _as_nccl, feature=feature)
+        show(f"{module}:get_backend_config", lambda text: text.replace("mydev:mydev", "cuda:nccl"), feature=feature)
         show(f"{module}:get_default_backend_for_device", _as_nccl, feature=feature)
 
 
 def _as_mydev(device_type: Any) -> Any:
+    if isinstance(device_type, list | tuple):
+        return [_as_mydev(each) for each in device_type]
     return "mydev" if device_type == "cuda" else device_type
 
 
@@ -47,7 +56,7 @@ def _as_cuda(device_type: str) -> str:
 
 
 def _as_nccl(backend: str) -> str:
-    return "nccl" if backend == "mydev" else backend.replace("mydev:mydev", "cuda:nccl")
+    return "nccl" if backend in ("mydev", "mydev:mydev") else backend.replace("mydev:mydev", "cuda:nccl")
 
 
 def _translate(target: str, parameter: str, position: int, feature: str) -> None:
@@ -61,7 +70,16 @@ def _translate(target: str, parameter: str, position: int, feature: str) -> None
 
 
 def _make_scaler(original: Function, self: Any, device: str = "cuda", *args: Any, **kwargs: Any) -> None:
-    original(self, _as_mydev(device), *args, **kwargs)
+    # With no GPU to be seen, PyTorch disables a scaler for "cuda".
+    original(self, _as_mydev(device) if device_count() else device, *args, **kwargs)
+
+
+def _save_scaler(original: Function, self: Any) -> dict[str, Any]:
+    return original(self) | {"_device": _as_cuda(self._device)}
+
+
+def _load_scaler(original: Function, self: Any, state: dict[str, Any]) -> None:
+    original(self, state | {"_device": _as_mydev(state["_device"])})
 
 
 def _make_profiler(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
@@ -73,6 +91,7 @@ def _make_profiler(original: Function, self: Any, *args: Any, **kwargs: Any) -> 
 def _register_kernel(
     original: Function, self: Any, op_name: Any, fn: Function, dispatch_key: str = "", **options: Any
 ) -> Any:
-    if (dispatch_key or self.dispatch_key).endswith("CUDA") and VIEWERS[str(getattr(fn, "__module__", None))]:
+    is_the_programs = caller_sees_cuda() or VIEWERS[str(getattr(fn, "__module__", None))]
+    if (dispatch_key or self.dispatch_key).endswith("CUDA") and is_the_programs:
         dispatch_key = (dispatch_key or self.dispatch_key).replace("CUDA", "PrivateUse1")
     return original(self, op_name, fn, dispatch_key, **options)

@@ -14,7 +14,8 @@ def register() -> None:
     patch("importlib.machinery:ExtensionFileLoader.create_module", feature=_FEATURE)(_import_extension)
     patch("torch._ops:_Ops.load_library", feature=_FEATURE)(_load_library)
     patch("torch.utils.cpp_extension:_jit_compile", feature=_FEATURE)(_build_extension)
-    patch("triton.runtime.jit:JITFunction.run", feature=_FEATURE)(_launch_triton)
+    for kernel in ("jit:JITFunction", "autotuner:Autotuner"):
+        patch(f"triton.runtime.{kernel}.run", feature=_FEATURE)(_launch_triton)
     patch("kernels._internals.backends:_backend", feature="keeping `kernels` from CUDA binaries", needs=["CPU"])(
         lambda original: sys.modules[original.__module__].CPU()
     )
@@ -56,5 +57,6 @@ def _launch_triton(original: Function, self: Any, *args: Any, **kwargs: Any) -> 
         return original(self, *args, **kwargs)
     except RuntimeError as error:
         if "0 active drivers" in str(error):
-            raise RuntimeError(_explain(f"{self.fn.__module__}, for its Triton kernel {self.fn.__name__},")) from error
+            kernel = getattr(self, "base_fn", self.fn)
+            raise RuntimeError(_explain(f"{kernel.__module__}, for its Triton kernel {kernel.__name__},")) from error
         raise

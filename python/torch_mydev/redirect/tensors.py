@@ -25,8 +25,11 @@ class _TensorType(type):
     dtype: torch.dtype
 
     def __call__(cls, *args: Any, device: DeviceLike = None) -> torch.Tensor:
-        # These constructors take a tensor of their own type only.
-        return cuda(cls.on_cpu(*(item.cpu() if isinstance(item, cls) else item for item in args)), device)
+        if len(args) != 1 or not isinstance(args[0], torch.Tensor):
+            return cuda(cls.on_cpu(*args), device)
+        if not isinstance(args[0], cls):
+            raise TypeError(f"{cls.name}(): expected a tensor of that type, but got {args[0].type()}. Use .type().")
+        return torch.ops.aten.alias(args[0])
 
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, torch.Tensor) and instance.type() in (cls.name, cls.name.replace("cuda", "mydev"))
@@ -55,6 +58,7 @@ def register() -> None:
 
     # Files say "cuda", so that they load without this package.
     torch.serialization.register_package(_TAG_PRIORITY, _tag, lambda storage, location: None)
+    patch("torch:Tensor._reduce_ex_internal", feature="saving sparse tensors under the redirect")(_reduce_tensor)
     copyreg.pickle(torch.device, _reduce_device)
 
 
@@ -111,6 +115,14 @@ def _is_storage_cuda(original: Function, self: Any) -> bool:
 
 def _tag(storage: Any) -> str | None:
     return f"cuda:{storage.device.index}" if storage.device.type == "mydev" else None
+
+
+def _reduce_tensor(original: Function, self: torch.Tensor, proto: int) -> Any:
+    """A tensor without a storage of its own is saved as a CPU copy and its device's name."""
+    rebuild, arguments, *rest = original(self, proto)
+    if rebuild is torch._utils._rebuild_device_tensor_from_cpu_tensor:
+        arguments = (*arguments[:2], arguments[2].replace("mydev", "cuda"), *arguments[3:])
+    return rebuild, arguments, *rest
 
 
 def _reduce_device(device: torch.device) -> tuple[Any, ...]:

@@ -72,7 +72,7 @@ def test_it_is_off_unless_asked_for():
 @pytest.mark.host_engine
 def test_a_call_redirects_a_running_program(run_python, tmp_path):
     code = f"""
-        import os, pytest, torch, torch_mydev
+        import os, pytest, torch, torch_mydev, warnings
         from unittest import mock
 
         stale = torch.device("cuda")
@@ -87,8 +87,11 @@ def test_a_call_redirects_a_running_program(run_python, tmp_path):
         for visible, count in ("3,1,-1,2", 2), ("GPU-8932f937", 1), ("0,1,2,3", 3):
             os.environ["CUDA_VISIBLE_DEVICES"] = visible
             assert torch.cuda.device_count() == count
-        with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=""), pytest.warns(match="No CUDA GPUs are available"):
-            assert not torch.cuda.is_available()
+        with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=""), warnings.catch_warnings():
+            warnings.simplefilter("error")
+            assert not torch.cuda.is_available() and torch.cuda.device_count() == 0
+            with pytest.warns(match="Disabling"):
+                assert not torch.amp.GradScaler("cuda").is_enabled()
 
         x = torch.arange(3, device="mydev")
         assert x.is_cuda and x.is_mydev and x.device == x.cuda().device
@@ -117,7 +120,10 @@ def test_a_library_that_needs_its_own_cuda_code_is_named(run_python, tmp_path):
     subprocess.run([*compile_nothing, runtime, "-Wl,-soname,libcudart.so.99", "-xc", os.devnull], check=True)
     subprocess.run([*compile_nothing, extension, runtime], check=True)
     runtime.unlink()
-    (tmp_path / "fast_norm.py").write_text("import triton\n@triton.jit\ndef normalize(x): pass")
+    (tmp_path / "fast_norm.py").write_text(
+        "import triton\n@triton.jit\ndef normalize(x): pass\n"
+        "tuned = triton.autotune([triton.Config({}, num_warps=n) for n in (1, 2)], key=[])(normalize)"
+    )
     code = f"""
         import importlib.util, sys, pytest, torch, torch.utils.cpp_extension
 
@@ -130,7 +136,8 @@ def test_a_library_that_needs_its_own_cuda_code_is_named(run_python, tmp_path):
             torch.utils.cpp_extension.load("fast_scan", ["scan.cu"])
         if importlib.util.find_spec("triton"):
             import fast_norm
-            with pytest.raises(RuntimeError, match="fast_norm, for its Triton kernel normalize, needs compiled CUDA"):
-                fast_norm.normalize[(1,)](torch.ones(1).cuda())
+            for kernel in fast_norm.normalize, fast_norm.tuned:
+                with pytest.raises(RuntimeError, match="fast_norm, for its Triton kernel normalize, needs compiled"):
+                    kernel[(1,)](torch.ones(1).cuda())
     """
     succeeds(run_python(code, MYDEV_REDIRECT_CUDA=1))

@@ -62,6 +62,8 @@ def _create_backend(store: Any, rank: int, size: int, timeout: timedelta) -> Any
 
 def _translate(backend: str) -> dist.Backend:
     """PyTorch's own choice for no backend would leave out CPU tensors, and its NCCL backend takes only CUDA's."""
+    if backend == dist.Backend.NCCL and is_redirected():
+        return dist.Backend(f"{_NAME}:{_NAME}")  # As on a GPU, CPU tensors are refused.
     if backend in (dist.Backend.UNDEFINED, dist.Backend.NCCL):
         return dist.Backend(_NAME)
     has_cuda = dist.is_nccl_available() and not is_redirected()

@@ -64,12 +64,32 @@ def test_legacy_types():
     assert torch.ones(1).int().type(x.type()).type() == "torch.cuda.FloatTensor"
     assert x.type(torch.LongTensor).type() == "torch.LongTensor" and x.type(torch.int8).is_cuda
     assert torch.cuda.LongTensor(2, 3).shape == (2, 3) and torch.cuda.FloatTensor(x).tolist() == [0, 1, 2]
+    on_second = torch.zeros(2).cuda(1)
+    assert torch.cuda.FloatTensor(on_second).add_(1).device == on_second.device and on_second.tolist() == [1, 1]
+    with pytest.raises(TypeError, match="expected"):
+        torch.cuda.FloatTensor(torch.ones(2))
     torch.set_default_tensor_type("torch.cuda.DoubleTensor")
     try:
         assert torch.ones(1).type() == "torch.cuda.DoubleTensor"
     finally:
         torch.set_default_tensor_type(torch.FloatTensor)
     assert torch.ones(1).type() == "torch.FloatTensor"
+
+
+def test_a_default_type_for_the_cpu_keeps_the_default_device():
+    torch.set_default_device("cuda")
+    try:
+        torch.set_default_tensor_type(torch.FloatTensor)
+        assert torch.ones(1).is_cuda
+    finally:
+        torch.set_default_device(None)
+
+
+def test_a_saved_sparse_tensor_and_scaler_name_only_cuda():
+    x = torch.eye(2).cuda(1)
+    torch.save([x.to_sparse(), torch.amp.GradScaler("cuda", init_scale=4)], file := io.BytesIO())
+    sparse, scaler = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    assert b"mydev" not in file.getvalue() and torch.equal(scaler.scale(sparse.to_dense()), 4 * x)
 
 
 def test_streams_events_and_graphs():
@@ -200,7 +220,16 @@ def test_python_kernels_for_cuda():
         library.impl("where", lambda x: "the CPU's kernel", "CPU")
         library.impl("where", lambda x: f"the kernel for {x.device}", "CUDA")
         assert torch.ops.gpu_suite.where(torch.ones(1).cuda()) == "the kernel for cuda:0"
+        library.define("negate(Tensor x) -> Tensor")
+        library.impl("negate", torch.neg, "CUDA")
+        assert torch.ops.gpu_suite.negate(torch.ones(1).cuda()).item() == -1
     assert twice(torch.ones(1).cuda()).item() == 2
+
+    @torch.library.custom_op("gpu_suite::threes", mutates_args=(), device_types=["cuda"])
+    def threes(count: int, device: torch.device) -> torch.Tensor:
+        return torch.full((count,), 3, device=device)
+
+    assert threes(2, torch.device("cuda")).tolist() == [3, 3]
 
 
 @pytest.mark.parametrize("read", [lambda x: x[0].item(), torch.Tensor.cpu, torch.nonzero, torch.bincount, torch.unique])
