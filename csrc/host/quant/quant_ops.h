@@ -78,9 +78,8 @@ struct PortableQuantOps {
 
   // 16 bytes from each place.
   MYDEV_INLINE static U8x32 LoadPair(const uint8_t* low, const uint8_t* high) {
-    U8x32 bytes = {};
-    for (int i = 0; i < 32; ++i) bytes[i] = (i < 16 ? low : high)[i % 16];
-    return bytes;
+    using Half = VectorOf<uint64_t, 2>::Type;
+    return reinterpret_cast<U8x32>(__builtin_shufflevector(ReadAs<Half>(low), ReadAs<Half>(high), 0, 1, 2, 3));
   }
   MYDEV_INLINE static U8x32 LoadTwice(const uint8_t* from) { return LoadPair(from, from); }
 

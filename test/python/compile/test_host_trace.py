@@ -181,13 +181,24 @@ def test_what_depends_on_values_is_never_replayed(device, function):
     check(function, calls, device, replayed=0, fullgraph=True)
 
 
-def test_an_error_in_a_replay_is_raised_and_harms_no_later_call(device):
-    compiled, x = torch.compile(lambda x, y: x // y), torch.arange(4, device=device)
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x, y: x[4 - y], "index out of bounds"),
+        pytest.param(
+            lambda x, y: x // y,
+            "ZeroDivisionError",
+            marks=pytest.mark.skipif(torch.__version__ < "2.13", reason="Inductor's C++ does not check divisors yet"),
+        ),
+    ],
+)
+def test_an_error_in_a_replay_is_raised_and_harms_no_later_call(device, function, message):
+    compiled, x = torch.compile(function), torch.arange(4, device=device)
     with replays(2):
         compiled(x, x + 1), compiled(x, x + 1)
-        with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        with pytest.raises(RuntimeError, match=message):
             compiled(x, x * 0)
-        assert compiled(x, x * 0 + 2).tolist() == [0, 0, 1, 1]
+        assert torch.equal(compiled(x, x * 0 + 2), function(x, x * 0 + 2))
 
 
 def test_the_profiler_still_sees_the_products(device):
