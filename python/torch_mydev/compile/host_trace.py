@@ -8,6 +8,7 @@ import sympy
 import torch
 from torch._inductor.codegen.wrapper import pexpr
 from torch._inductor.virtualized import V
+from torch._library.custom_ops import OPDEFS
 from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
@@ -38,7 +39,15 @@ def _can_trace(graph: torch.fx.Graph) -> bool:
         set(V.graph.device_types) == {"mydev"}
         and not has_side_streams(V.graph.scheduler)
         and not any(isinstance(node.target, torch._ops.HigherOrderOperator) for node in graph.nodes)
+        and not any(_may_skip_dispatcher(getattr(step, "op_overload", None)) for step in V.graph.operations)
         and not any(free_unbacked_symbols(_values(node)) for node in graph.nodes)
+    )
+
+
+def _may_skip_dispatcher(op: Any) -> bool:
+    """Newer releases call a custom_op directly, so a trace would see only the ops inside it."""
+    return isinstance(op, torch._ops.OpOverload) and (
+        op._name in OPDEFS or bool(getattr(op, "_pyobj_dispatcher", None))
     )
 
 

@@ -15,7 +15,17 @@ _SEE_CUDA = ("torch._export.serde", "torch._tensor_str", "torch.distributed.run"
 # Where Dynamo works out what the code that it traces would get.
 _SEE_AS_TRACED = tuple(
     f"torch._dynamo.variables.{name}"
-    for name in ("base", "builtin", "constant", "functions", "misc", "object_protocol", "tensor", "torch")
+    for name in (
+        "base",
+        "builtin",
+        "constant",
+        "descriptors",
+        "functions",
+        "misc",
+        "object_protocol",
+        "tensor",
+        "torch",
+    )
 )
 _OWN_FRAMES = ("torch_mydev.patches", "torch_mydev.redirect")
 

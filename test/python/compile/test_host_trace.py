@@ -148,25 +148,32 @@ def test_a_replay_that_writes_a_lazy_clone_leaves_the_original(device):
     assert (sums, original.tolist()) == ([16] * 4, [1] * 8)
 
 
-def test_a_custom_op_runs_whole_in_each_replay(device):
-    @torch.library.custom_op("mydev_test::traced_square", mutates_args=())
-    def square(x: torch.Tensor) -> torch.Tensor:
-        seen.append(x[0, 0].item())
+def define(name, kernel):
+    torch.library.define(f"mydev_test::{name}", "(Tensor x) -> Tensor")
+    torch.library.impl(f"mydev_test::{name}", "default", kernel)
+    torch.library.register_fake(f"mydev_test::{name}", torch.empty_like)
+    return getattr(torch.ops.mydev_test, name)
+
+
+@pytest.mark.parametrize("kind", ["impl", "custom_op"])
+def test_an_op_written_in_python_runs_whole_in_each_call(device, kind):
+    def kernel(x: torch.Tensor) -> torch.Tensor:
+        seen.append(len(seen))
         return x @ x
 
+    if kind == "impl":
+        square = define("traced_square", kernel)
+    else:
+        square = torch.library.custom_op("mydev_test::untraced_square", kernel, mutates_args=())
+        square.register_fake(torch.empty_like)
     seen, compiled = [], torch.compile(lambda x: square(x + 1))
-    square.register_fake(torch.empty_like)
-    with replays(2):
+    with replays(2 if kind == "impl" else 0):
         results = [compiled(torch.full((32, 32), float(n), device=device))[1, 1].item() for n in range(4)]
-    assert (seen, results) == ([1, 2, 3, 4], [32, 128, 288, 512])
+    assert (seen, results) == ([0, 1, 2, 3], [32, 128, 288, 512])
 
 
 def test_a_result_whose_layout_changes_is_still_read_right(device):
-    @torch.library.custom_op("mydev_test::fickle_copy", mutates_args=())
-    def fickle_copy(x: torch.Tensor) -> torch.Tensor:
-        return x.t().contiguous().t() if x[0, 0] < 0 else x.clone()
-
-    fickle_copy.register_fake(torch.empty_like)
+    fickle_copy = define("fickle_copy", lambda x: x.t().contiguous().t() if x[0, 0] < 0 else x.clone())
     calls = [[sign * torch.arange(1.0, 7).view(2, 3)] for sign in (1, 1, -1, 1)]
     check(lambda x: fickle_copy(x) + torch.arange(3, device=x.device), calls, device, replayed=2)
 

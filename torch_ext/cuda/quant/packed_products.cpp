@@ -1,4 +1,6 @@
 #include <ATen/BlasBackend.h>
+#include <ATen/ops/_scaled_mm_v2_ops.h>
+#include <c10/util/Metaprogramming.h>
 #include <c10/util/accumulate.h>
 
 #include <string>
@@ -132,15 +134,19 @@ Tensor ScaledMm(const Tensor& a, const Tensor& b, const Tensor& scale_a, const T
   return out.to(type);
 }
 
-Tensor ScaledMmByRecipe(const Tensor& a, const Tensor& b, at::TensorList scale_a, at::IntArrayRef recipe_a,
-                        at::IntArrayRef /*swizzle_a*/, at::TensorList scale_b, at::IntArrayRef recipe_b,
+// The kind of list changed when the op became a structured one.
+using ScaleList =
+    c10::guts::typelist::element_t<2, c10::guts::function_traits<at::_ops::_scaled_mm_v2::schema>::parameter_types>;
+
+Tensor ScaledMmByRecipe(const Tensor& a, const Tensor& b, ScaleList scale_a, at::IntArrayRef recipe_a,
+                        at::IntArrayRef /*swizzle_a*/, ScaleList scale_b, at::IntArrayRef recipe_b,
                         at::IntArrayRef /*swizzle_b*/, OptionalTensor bias, std::optional<at::ScalarType> type,
                         at::IntArrayRef contraction, bool use_fast_accum) {
-  const auto has_kernel = [](at::TensorList scales, at::IntArrayRef recipe) {
+  const auto has_kernel = [](ScaleList scales, at::IntArrayRef recipe) {
     using enum at::blas::ScalingType;
     return scales.size() == 1 && recipe.size() == 1 &&
            (recipe[0] == static_cast<int>(RowWise) ||
-            (recipe[0] == static_cast<int>(TensorWise) && scales[0].numel() == 1));
+            (recipe[0] == static_cast<int>(TensorWise) && scales.front().numel() == 1));
   };
   TORCH_CHECK_VALUE(
       has_kernel(scale_a, recipe_a) && has_kernel(scale_b, recipe_b),
@@ -149,7 +155,7 @@ Tensor ScaledMmByRecipe(const Tensor& a, const Tensor& b, at::TensorList scale_a
   TORCH_CHECK_VALUE(contraction.empty() || (contraction.size() == 2 && (contraction[0] == 1 || contraction[0] == -1) &&
                                             (contraction[1] == 0 || contraction[1] == -2)),
                     "_scaled_mm_v2(): 'contraction_dim' is ", contraction, ". Transpose the operands instead.");
-  return ScaledMm(a, b, scale_a[0], scale_b[0], bias, std::nullopt, type, use_fast_accum);
+  return ScaledMm(a, b, scale_a.front(), scale_b.front(), bias, std::nullopt, type, use_fast_accum);
 }
 
 }  // namespace

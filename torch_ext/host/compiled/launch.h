@@ -29,7 +29,8 @@ void Launch(const Problem& problem, at::TensorList results, Pointees* const&... 
   const auto position = [&](const void* member) {
     return static_cast<size_t>(static_cast<const Word*>(member) - reinterpret_cast<const Word*>(&problem));
   };
-  Tracer::NoteLaunch(entry, std::move(words), {{position(&addresses), !std::is_const_v<Pointees>}...}, results);
+  Tracer::NoteLaunch(entry, std::move(words),
+                     {{position(static_cast<const void*>(&addresses)), !std::is_const_v<Pointees>}...}, results);
 }
 
 }  // namespace torch_mydev::host

@@ -85,8 +85,9 @@ void Trace::Run(const std::unique_ptr<Op>& op, Frame& frame) {
   op->op.callBoxed(frame.stack);
   size_t count = 0;
   ForEachTensor(frame.stack, [&](const at::Tensor& result) {
-    if (count++ >= op->results.size() || op->results[count - 1].slot == kNoSlot) return;
-    const SlotView& expected = op->results[count - 1];
+    const size_t index = count++;
+    if (index >= op->results.size() || op->results[index].slot == kNoSlot) return;
+    const SlotView& expected = op->results[index];
     at::Tensor& slot = frame.slots[expected.slot];
     TORCH_CHECK(result.defined() && result.sizes() == at::IntArrayRef(expected.sizes) &&
                     result.dtype() == expected.dtype && result.is_privateuseone(),

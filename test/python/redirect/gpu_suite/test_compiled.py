@@ -6,6 +6,9 @@ import zipfile
 import pytest
 import torch
 
+# Before, it breaks the graph on a GPU too.
+TRACES_SYNCHRONIZE = torch.__version__ >= "2.13"
+
 
 def describe(x):
     device = x.device
@@ -48,7 +51,8 @@ def cast_the_old_way(x):
 def switch(x):
     with torch.cuda.stream(torch.cuda.current_stream()):
         x = x * 2
-    torch.cuda.synchronize()
+    if TRACES_SYNCHRONIZE:
+        torch.cuda.synchronize()
     return x
 
 
