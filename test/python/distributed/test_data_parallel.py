@@ -22,8 +22,6 @@ def watch(model):
     return seen
 
 
-# PyTorch 2.11 says this of the input, whose gradient comes from another device.
-@pytest.mark.filterwarnings("ignore:The AccumulateGrad node's stream")
 @pytest.mark.parametrize("source", ["cpu", "mydev:0"])
 @pytest.mark.parametrize("ids", [[0], [0, 1, 2], [2, 0]])
 def test_outputs_and_gradients_are_those_of_one_device(ids, source):
