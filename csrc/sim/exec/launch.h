@@ -21,6 +21,9 @@ struct Launch {
   Dim3 block{};
   uint32_t dynamic_shared_bytes = 0;
   std::vector<char> parameters;
+  Dim3 cluster{};  // Blocks in a cluster, if the launch names that; otherwise zeros.
+  // In a cooperative launch, whose blocks all run at once, the address of 8 zeroed bytes for the grid's barrier.
+  uint64_t grid_workspace = 0;
 };
 
 // What a kernel can see of the machine.
