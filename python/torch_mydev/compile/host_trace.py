@@ -1,19 +1,17 @@
 """Has the host engine repeat a compiled graph's calls without Python. torch_ext/host/compiled does the work."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import sympy
 import torch
-from torch._inductor.codegen.wrapper import pexpr
 from torch._inductor.virtualized import V
 from torch._library.custom_ops import OPDEFS
-from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
-from torch.utils._pytree import tree_leaves
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from torch_mydev._C import Traces
 from torch_mydev._compat import has_side_streams
+from torch_mydev.compile.counters import counter_lines, symbolic_values
 from torch_mydev.compile.replay import Call
 
 
@@ -24,13 +22,7 @@ def tracing_lines() -> Iterator[str]:
         return
     # The constants get their values after the module has run.
     yield f"call = traced(call, lambda: [{', '.join(V.graph.constants)}])"
-    counters = _counters(graph)
-    results = {i: _expression(node) for i, node in enumerate(graph.output_node().args[0])}
-    counted = {i: result for i, result in results.items() if result.free_symbols & set(counters.values())}
-    if counters and all(result.free_symbols <= set(counters.values()) for result in counted.values()):
-        formulas = ", ".join(f"{i}: {pexpr(result)}" for i, result in counted.items())
-        names = ", ".join(map(str, counters.values()))
-        yield f"call = with_counters(call, {list(counters)}, lambda {names}: {{{formulas}}})"
+    yield from counter_lines()
 
 
 def _can_trace(graph: torch.fx.Graph) -> bool:
@@ -40,7 +32,7 @@ def _can_trace(graph: torch.fx.Graph) -> bool:
         and not has_side_streams(V.graph.scheduler)
         and not any(isinstance(node.target, torch._ops.HigherOrderOperator) for node in graph.nodes)
         and not any(_may_skip_dispatcher(getattr(step, "op_overload", None)) for step in V.graph.operations)
-        and not any(free_unbacked_symbols(_values(node)) for node in graph.nodes)
+        and not any(free_unbacked_symbols(symbolic_values(node)) for node in graph.nodes)
     )
 
 
@@ -51,43 +43,5 @@ def _may_skip_dispatcher(op: Any) -> bool:
     )
 
 
-def _values(node: torch.fx.Node) -> Any:
-    kinds = torch.Tensor, *torch.types.py_sym_types
-    return [value for value in tree_leaves(node.meta.get("val")) if isinstance(value, kinds)]
-
-
-def _is_number(node: Any) -> bool:
-    return isinstance(node, torch.fx.Node) and isinstance(node.meta.get("val"), torch.types.py_sym_types)
-
-
-def _expression(node: Any) -> sympy.Basic:
-    return node.meta["val"].node.expr if _is_number(node) else sympy.S.Zero
-
-
-def _counters(graph: torch.fx.Graph) -> dict[int, sympy.Symbol]:
-    """The integer arguments that no tensor depends on, such as a sliding window's count of tokens."""
-    numbers = {i: _expression(node) for i, node in enumerate(graph.find_nodes(op="placeholder")) if _is_number(node)}
-    used: set[sympy.Symbol] = set()
-    for node in graph.nodes if numbers else ():
-        is_used = not _is_number(node) or not all(_is_number(user) or user.op == "output" for user in node.users)
-        if is_used and node.op != "output":
-            used.update(free_symbols(_values(node)))
-    symbols = list(numbers.values())
-    return {i: each for i, each in numbers.items() if each.is_Symbol and each not in used and symbols.count(each) == 1}
-
-
 def traced(call: Call, constants: Callable[[], list[torch.Tensor]]) -> Call:
     return functools.partial(Traces(), call, constants)
-
-
-def with_counters(call: Call, positions: Sequence[int], counted: Callable[..., dict[int, Any]]) -> Call:
-    """Shows `call` the same counters each time, so that one trace serves, and works out what follows from them."""
-    shown: dict[int, int] = {}
-
-    def run(arguments: list[Any]) -> Sequence[Any]:
-        numbers = counted(*(arguments[i] for i in positions))
-        for i in positions:
-            arguments[i] = shown.setdefault(i, arguments[i])
-        return tuple(numbers.get(i, result) for i, result in enumerate(call(arguments)))
-
-    return run

@@ -16,6 +16,7 @@ from torch_mydev.compile.cuda.dtypes import TYPE_NAMES
 from torch_mydev.compile.cuda.math_ops import SPECIAL_FUNCTIONS
 from torch_mydev.compile.epilogues import fuse_activations
 from torch_mydev.compile.flex import lower_flex_attention
+from torch_mydev.compile.linears import join_linears
 from torch_mydev.device._utils import uses_host_memory
 
 aten = torch.ops.aten
@@ -35,8 +36,7 @@ class GraphPasses(CustomGraphModulePass):
         on_host = uses_host_memory()
         (_wrap_narrow_abs if on_host else fuse_activations)(module.graph)
         _share_masks(module.graph)
-        if on_host:
-            _store_what_layers_share(module.graph)
+        (_store_what_layers_share if on_host else join_linears)(module.graph)
         for node in module.graph.nodes:
             is_op = isinstance(node.target, torch._ops.OpOverload)
             is_ours = is_op and any(tensor.device.type == "mydev" for tensor in _tensors(node))
@@ -88,6 +88,7 @@ def _share_masks(graph: torch.fx.Graph) -> None:
             if (first := masks.setdefault(key, node)) is not node:
                 node.replace_all_uses_with(first)
                 graph.erase_node(node)
+                first.meta["inductor_realize_to_strides"] = True
 
 
 def _store_what_layers_share(graph: torch.fx.Graph) -> None:

@@ -3,6 +3,7 @@
 Results are never overwritten: a recording is replayed only after its last results have been dropped.
 """
 
+import dataclasses
 import threading
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from torch_mydev.device.streams import StreamContext, current_stream, is_current
 
 Call = Callable[[list[Any]], Sequence[Any]]
 
-# Each holds its own memory. Beyond these limits, kernels are launched one by one.
+# Each holds its own memory. Beyond these limits, those out of use make room, or kernels are launched one by one.
 _MAX_RECORDINGS = 32
 _MAX_RECORDINGS_OF_A_CALL = 3
 _MAX_CALLS_REMEMBERED = 1024
@@ -97,6 +98,12 @@ class _Recording:
         return results
 
 
+@dataclasses.dataclass
+class _KindOfCall:
+    last_call: int
+    recordings: list[_Recording] = dataclasses.field(default_factory=list)
+
+
 class Replayed:
     """Wraps Inductor's `call`. Tensors at the positions `in_place` are used where they lie; the others are copied."""
 
@@ -104,12 +111,14 @@ class Replayed:
         self._call = call
         self._in_place = frozenset(in_place)
         self._device = device
-        self._recordings: dict[Hashable, list[_Recording]] = {}
+        self._kinds: dict[Hashable, _KindOfCall] = {}  # The one that was called last is last.
+        self._calls = 0
         self._room = _MAX_RECORDINGS
+        self._can_capture = True
         self._lock = threading.Lock()
 
     def __call__(self, arguments: list[Any]) -> Sequence[Any]:
-        if not is_current_stream_capturing():
+        if self._can_capture and not is_current_stream_capturing():
             with self._lock:
                 if recording := self._find_recording(arguments):
                     return recording.replay(arguments)
@@ -126,24 +135,36 @@ class Replayed:
 
     def _find_recording(self, arguments: list[Any]) -> _Recording | None:
         key = self._key(arguments)
-        if key not in self._recordings:
+        self._calls += 1
+        if (kind := self._kinds.pop(key, None)) is None:
             # A first call is not recorded: it compiles the kernels, and may be the only one of its kind.
-            if len(self._recordings) < _MAX_CALLS_REMEMBERED:
-                self._recordings[key] = []
+            self._kinds[key] = _KindOfCall(self._calls)
+            if len(self._kinds) > _MAX_CALLS_REMEMBERED:
+                self._room += len(self._kinds.pop(next(iter(self._kinds))).recordings)
             return None
-        recordings = self._recordings[key]
+        self._kinds[key] = kind
+        previous_call, kind.last_call, recordings = kind.last_call, self._calls, kind.recordings
         if idle := next((recording for recording in recordings if recording.is_idle()), None):
             return idle
-        if self._room == 0 or len(recordings) == _MAX_RECORDINGS_OF_A_CALL:
+        if len(recordings) == _MAX_RECORDINGS_OF_A_CALL or not self._make_room(previous_call):
             return None
         try:
             recordings.append(_Recording(self._call, arguments, self._in_place, self._device))
         except RuntimeError as error:
             # Nothing has run. If the fault is not the capture's, the plain call raises it again.
-            self._room = 0
+            self._can_capture = False
             torch._logging.getArtifactLogger("torch._inductor.compile_fx", "cudagraphs").warning(
                 "skipping mydev graphs: %s", error
             )
             return None
         self._room -= 1
         return recordings[-1]
+
+    def _make_room(self, unused_since: int) -> bool:
+        """Drops only what has gone unused, or calls of many kinds that take turns would each be captured anew."""
+        if self._room == 0:
+            oldest = next(kind for kind in self._kinds.values() if kind.recordings)
+            if oldest.last_call < unused_since:
+                self._room += len(oldest.recordings)
+                oldest.recordings.clear()
+        return self._room > 0

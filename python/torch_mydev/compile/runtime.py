@@ -6,8 +6,9 @@ import torch
 from torch._C._dynamo.guards import assert_size_stride
 
 from torch_mydev._C import GeneratedKernel, empty_strided_mydev
+from torch_mydev.compile.counters import with_counters
 from torch_mydev.compile.cuda.teams import column_team_size, row_team_size
-from torch_mydev.compile.host_trace import traced, with_counters
+from torch_mydev.compile.host_trace import traced
 from torch_mydev.compile.loop_kernels import compile_host
 from torch_mydev.compile.replay import Replayed, never_captured
 

@@ -26,6 +26,10 @@ def _(original: Function, self: Any, model_kwargs: dict[str, Any], generation_co
         config = copy.copy(generation_config.compile_config) or sys.modules["transformers"].CompileConfig()
         config._compile_all_devices = True
         generation_config.compile_config = config
+        if type(getattr(self, "hf_quantizer", None)).__name__ == "Bnb4BitHfQuantizer":
+            # transformers compiles no model of bitsandbytes', but its 4-bit layers trace to one op each.
+            self = copy.copy(self)
+            self.hf_quantizer = None
     return original(self, model_kwargs, generation_config)
 
 

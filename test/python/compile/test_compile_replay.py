@@ -1,6 +1,7 @@
 """mode="reduce-overhead"."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch.nn.functional as F
 from compiled import counted, fresh_dynamo  # noqa: F401
 from cpu_reference import noise
 from torch import nn
+from torch_mydev.compile import replay
 
 
 def replayed(function):
@@ -36,6 +38,30 @@ def test_a_graph_that_waits_for_the_device_runs_uncaptured(device):
     scaled_by_first.register_fake(torch.empty_like)
     compiled = replayed(lambda x: scaled_by_first(x + 1))
     assert [compiled(torch.full((2,), float(n), device=device))[1].item() for n in range(4)] == [1, 4, 9, 16]
+
+
+@pytest.mark.simulator
+def test_recordings_out_of_use_make_room_for_new_ones(device, monkeypatch):
+    monkeypatch.setattr(replay, "_MAX_RECORDINGS", 2)
+    monkeypatch.setattr(replay, "_MAX_CALLS_REMEMBERED", 4)
+    step, caches = replayed(lambda cache: cache.add_(1) * 2), [torch.zeros(4, device=device) for _ in range(8)]
+    last_results = []
+    for cache in caches:
+        with counted() as counts:
+            assert [step(cache)[0].item() for _ in range(2)] == [2, 4]
+            last_results.append(step(cache))
+        assert counts["graph_launches"] == 2
+    assert torch.stack(last_results).tolist() == [[6] * 4] * 8
+
+
+@pytest.mark.simulator
+def test_calls_that_take_turns_do_not_drive_out_each_others_recordings(device, monkeypatch):
+    monkeypatch.setattr(replay, "_MAX_RECORDINGS", 2)
+    step, caches = replayed(lambda cache: cache.add_(1) * 2), [torch.zeros(4, device=device) for _ in range(3)]
+    with mock.patch.object(replay, "_Recording", wraps=replay._Recording) as capture:
+        for cache in caches * 5:
+            step(cache)
+    assert (capture.call_count, torch.stack(caches).tolist()) == (2, [[5] * 4] * 3)
 
 
 @pytest.mark.simulator

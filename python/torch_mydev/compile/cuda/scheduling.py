@@ -1,32 +1,56 @@
-"""Turns each group of nodes that Inductor has fused into a kernel's source, and a call of it."""
+"""Turns each group of nodes that Inductor has fused into a kernel, and decides which kernels share a launch."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import sympy
 import torch
-from torch._inductor.codegen.common import BackendFeature, KernelArgs
+from torch._inductor.codegen.common import BackendFeature
 from torch._inductor.codegen.simd import SIMDScheduling
 from torch._inductor.codegen.simd_kernel_features import SIMDKernelFeatures
-from torch._inductor.utils import IndentedBuffer, get_fused_kernel_name, get_kernel_metadata
 from torch._inductor.virtualized import V
 from torch.utils._ordered_set import OrderedSet
 
-from torch_mydev.compile.cuda.dtypes import TYPE_NAMES
+from torch_mydev._compat import has_side_streams, size_hint
 from torch_mydev.compile.cuda.kernel import CudaKernel
-from torch_mydev.compile.cuda.teams import BLOCK_THREADS
+from torch_mydev.compile.cuda.launch import write_launch
 
-_MAX_NAME_LENGTH = 80
+# A kernel of up to this many elements takes about as long as a launch does. It waits for others to share one with.
+_SMALL_KERNEL = 1 << 16
+# Bounds a shared launch's time to compile, and keeps its parameters within 4 KiB.
+_MAX_SHARED_PARAMETERS = 128
+_PARAMETERS_OF_A_SINK = 3
 
 
-class _Parameter(NamedTuple):
-    declaration: str
-    argument: str
-    kind: str  # A letter of the launcher's signature: see torch_ext/compile/generated_kernel.h.
+class _SharedLaunch:
+    def __init__(self) -> None:
+        self.kernels: list[CudaKernel] = []
+        self.operations: set[str] = set()
+        self.buffers_read: set[str] = set()
+        self.room = _MAX_SHARED_PARAMETERS
+
+    def must_precede(self, node: Any, kernel: CudaKernel) -> bool:
+        # Inductor's dependencies do not tell of an input's memory being reused for a result.
+        overwritten = kernel.inplace_update_buffers.values()
+        return not (self.operations.isdisjoint(node.ancestors) and self.buffers_read.isdisjoint(overwritten))
+
+    def add(self, node: Any, kernel: CudaKernel) -> None:
+        self.kernels.append(kernel)
+        self.operations.update(node.get_operation_names())
+        self.buffers_read.update(read.name for read in node.read_writes.reads)
+        self.room -= _parameter_count(kernel)
+
+
+def _parameter_count(kernel: CudaKernel) -> int:
+    return len(kernel.args.python_argdefs()[0]) + _PARAMETERS_OF_A_SINK * len(kernel.ops.sinks)
 
 
 class CudaScheduling(SIMDScheduling):
     kernel_type = CudaKernel
+
+    def __init__(self, scheduler: Any) -> None:
+        super().__init__(scheduler)
+        self._waiting: list[_SharedLaunch] = []
 
     @classmethod
     def get_backend_features(cls, device: torch.device) -> OrderedSet[BackendFeature]:
@@ -42,8 +66,33 @@ class CudaScheduling(SIMDScheduling):
         return cls.create_tiling([numel], [reduction_numel]), None
 
     def codegen_node(self, node: Any) -> None:
-        if nodes := [part for part in node.get_nodes() if part.get_name() not in self.scheduler.removed_ops]:
-            self._launch(self._generate(nodes))
+        nodes = [part for part in node.get_nodes() if part.get_name() not in self.scheduler.removed_ops]
+        if not nodes:
+            return
+        kernel = self._generate(nodes)
+        if size_hint(kernel.count * kernel.row_length) <= _SMALL_KERNEL and not has_side_streams(self.scheduler):
+            self._earliest_launch_for(node, kernel).add(node, kernel)
+            return
+        self.flush()
+        self._launch([kernel])
+        self.scheduler.free_buffers()
+
+    def flush(self) -> None:
+        """Inductor calls this before anything that is not a kernel of ours, and frees buffers after it."""
+        for launch in self._waiting:
+            self._launch(launch.kernels)
+        self._waiting.clear()
+
+    def _earliest_launch_for(self, node: Any, kernel: CudaKernel) -> _SharedLaunch:
+        earliest, needed = None, _parameter_count(kernel)
+        for launch in reversed(self._waiting):
+            if launch.must_precede(node, kernel):
+                break
+            if launch.room >= needed:
+                earliest = launch
+        if earliest is None:
+            self._waiting.append(earliest := _SharedLaunch())
+        return earliest
 
     def _generate(self, nodes: Sequence[Any]) -> CudaKernel:
         _, (count, row_length) = max(nodes, key=lambda node: node.is_reduction()).group
@@ -53,67 +102,7 @@ class CudaScheduling(SIMDScheduling):
         self.codegen_node_schedule_with_kernel(schedule, kernel)
         return kernel
 
-    def _launch(self, kernel: CudaKernel) -> None:
-        wrapper = V.graph.wrapper_code
-        nodes = list(kernel.features.scheduler_nodes())
-        body = IndentedBuffer(initial_indent=1)
-        with V.set_kernel_handler(kernel):
-            kernel.write_body(body)
-            parameters = list(_parameters(kernel.args, kernel))
-            for node in nodes:
-                node.mark_run()
-        name = self._define(kernel, nodes, parameters, body)
-        self.codegen_comment(nodes, name)
-        arguments = [parameter.argument for parameter in parameters]
-        wrapper.launch(name, [str(nodes[0].get_device().index), kernel.block_count(), *arguments])
-        V.graph.removed_buffers |= kernel.removed_buffers
-        V.graph.inplaced_to_remove |= kernel.inplaced_to_remove
-        self.scheduler.free_buffers()
-
-    def _define(self, kernel: CudaKernel, nodes: list[Any], parameters: list[_Parameter], body: IndentedBuffer) -> str:
-        wrapper = V.graph.wrapper_code
-        # With no number in it, so that the kernel cache serves equal kernels of different graphs.
-        function = get_fused_kernel_name(nodes, "original_aten")[:_MAX_NAME_LENGTH]
-        declarations = [parameter.declaration for parameter in parameters]
-        declarations += [f"ErrorSink {name}" for name in kernel.ops.sinks.values()]
-        lines = [
-            *(f'#include "csrc/cuda/kernels/{header}"' for header in sorted(kernel.ops.headers)),
-            "",
-            "namespace mydev::device {",
-            "template <bool kAligned>",
-            f"__global__ void __launch_bounds__({BLOCK_THREADS}) {function}(",
-            ",\n".join(f"        {declaration}" for declaration in declarations) + ") {",
-            "    const uint32_t block = blockIdx.x;",
-            body.getvalue() + "}",
-            "}",
-        ]
-        source = "\n".join(lines)
-        signature = "".join(parameter.kind for parameter in parameters)
-        if V.graph.cpp_wrapper:
-            definition = wrapper.describe_kernel(function, signature, list(kernel.ops.sinks), source)
-        else:
-            definition = (
-                f"GeneratedKernel({function!r}, {signature!r}, {list(kernel.ops.sinks)!r}, r'''\n{source}\n''')"
-            )
-        if definition not in wrapper.src_to_kernel:
-            name = wrapper.src_to_kernel[definition] = f"mydev_{function}_{wrapper.next_kernel_suffix()}"
-            wrapper.define_kernel(name, definition, "\n".join(get_kernel_metadata(nodes, wrapper)))
-        return wrapper.src_to_kernel[definition]
-
-
-def _parameters(args: KernelArgs, kernel: CudaKernel) -> Iterator[_Parameter]:
-    definitions, arguments, _, dtypes = args.python_argdefs()
-    for definition, argument, dtype in zip(definitions, arguments, dtypes, strict=True):
-        name = definition.name
-        if isinstance(argument, sympy.Expr):
-            cpp_type, kind = ("int64_t", "i") if argument.is_integer else ("double", "d")
-            yield _Parameter(f"{cpp_type} {name}", V.graph.wrapper_code.codegen_sizevar(argument), kind)
-        elif kernel.is_passed_by_value(argument):
-            yield _Parameter(f"{TYPE_NAMES[dtype]} {name}", argument, "s")
-        else:
-            constness = "const " if args.input_buffers.get(argument) == name else ""
-            restriction = "" if kernel.features.get_mutations() else " __restrict__"
-            kind = "v" if name in kernel.ops.vector_pointers else "p"
-            yield _Parameter(f"{constness}{TYPE_NAMES[dtype]}*{restriction} {name}", argument, kind)
-    if team_size := kernel.dynamic_team_size():
-        yield _Parameter("int64_t team_size", team_size, "i")
+    def _launch(self, kernels: Sequence[CudaKernel]) -> None:
+        name, arguments = write_launch(kernels)
+        self.codegen_comment([node for kernel in kernels for node in kernel.features.scheduler_nodes()], name)
+        V.graph.wrapper_code.launch(name, arguments)
