@@ -29,14 +29,30 @@ MYDEV_INLINE void gather_units(uint8_t* out, const uint8_t* source, const Indexe
   }
 }
 
+// For a place that other threads may store to as well, as with duplicate indices. Volatile stores do not race: one
+// wins.
+template <class T>
+MYDEV_INLINE void store_contested(T* to, T value) {
+  if constexpr (alignof(T) == 16) {
+    const auto halves = same_bits<Vector<uint64_t, 2>>(value);
+    asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" ::"l"(__cvta_generic_to_global(to)), "l"(halves[0]),
+                 "l"(halves[1]));
+  } else {
+    static_assert(alignof(T) == sizeof(T));
+    *reinterpret_cast<volatile BitsOf<T>*>(to) = same_bits<BitsOf<T>>(value);
+  }
+}
+
 MYDEV_INLINE void scatter_units(const uint8_t* value, uint8_t* target, const IndexedDims& dims, auto... indices) {
-  if (follow_indices(target, dims, indices...)) move_unit(target, value, dims.unit_bytes);
+  if (!follow_indices(target, dims, indices...)) return;
+  with_unit(dims.unit_bytes,
+            [&]<class T>(T) { store_contested(reinterpret_cast<T*>(target), *reinterpret_cast<const T*>(value)); });
 }
 
 // clang-format off
 struct Assign {
   MYDEV_INLINE static auto combine(auto, auto value) { return value; }
-  template <class T> MYDEV_INLINE static void apply(T* target, Compute<T> value) { *target = cast<T>(value); }
+  template <class T> MYDEV_INLINE static void apply(T* target, Compute<T> value) { store_contested(target, cast<T>(value)); }
 };
 struct Add {
   MYDEV_INLINE static auto combine(auto old, auto value) { return add(old, value); }

@@ -7,6 +7,7 @@
 #include <cctype>
 #include <cstdlib>
 #include <mutex>
+#include <utility>
 
 #include "csrc/sim/mydev_sim.h"
 
@@ -24,7 +25,7 @@ std::mutex& TheLock() {
 std::optional<int> configured_device_count;
 std::atomic<bool> in_forked_child = false;
 thread_local bool in_host_function = false;
-thread_local std::array<char, 2048> last_error{};
+thread_local std::array<char, 16384> last_error{};
 
 CUresult Report(CUresult code, std::string_view details) {
   last_error[details.copy(last_error.data(), last_error.size() - 1)] = '\0';
@@ -156,6 +157,28 @@ void mydevSimConfigure(int device_count, int strict) {
 }
 
 const char* mydevSimLastError() { return last_error.data(); }
+
+int mydevSimBeginReport() {
+  const CUresult result = Locked(
+      [] {
+        Expect(!TheDriver().report, "a report is being made already");
+        RunAllWork(std::nullopt);
+        TheDriver().report.emplace();
+      },
+      false);
+  return result == CUDA_SUCCESS ? 1 : 0;
+}
+
+const char* mydevSimEndReport() {
+  static std::string& text = *new std::string;
+  Locked(
+      [] {
+        RunAllWork(std::nullopt);
+        text = std::exchange(TheDriver().report, std::nullopt).value_or("");
+      },
+      false);
+  return text.c_str();
+}
 
 void* mydevSimDeviceBytes(const void* address, size_t size) {
   // A host function runs under the lock.

@@ -145,6 +145,7 @@ struct Driver {
   std::vector<Context> contexts;  // Empty before cuInit.
   AddressSpace memory;
   Counters counters{};
+  std::optional<std::string> report;  // So far, while one is being made.
   Handles<CUstream, Stream> streams{"stream"};
   Handles<CUevent, Event> events{"event"};
   Handles<CUmodule, Module> modules{"module"};

@@ -5,6 +5,8 @@
 #include <cstring>
 
 #include "csrc/sim/driver/driver.h"
+#include "csrc/sim/exec/global_races.h"
+#include "csrc/sim/exec/profile.h"
 
 namespace mydev::sim {
 namespace {
@@ -64,6 +66,18 @@ std::vector<char> ParametersFromPointers(const Kernel& kernel, void** pointers) 
                 bytes.begin() + kernel.parameters[i].offset);
   }
   return bytes;
+}
+
+void RunLaunch(const Launch& launch, int device) {
+  Driver& driver = TheDriver();
+  Environment environment{&driver.memory, ContextOf(device).peers | uint64_t{1} << device, kMultiprocessors};
+  std::optional<GlobalRaceDetector> global_races;
+  std::optional<Profile> profile;
+  if (launch.kernel->strict) environment.global_races = &global_races.emplace();
+  if (driver.report) environment.profile = &profile.emplace(launch);
+  RunGrid(launch, environment, driver.counters);
+  driver.counters[kBlocks] += Volume(launch.grid);
+  if (profile) *driver.report += profile->Text();
 }
 
 int Attribute(const LoadedKernel& loaded, CUfunction_attribute attribute) {
@@ -149,9 +163,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     Submit(stream, [loaded, launch = std::move(launch)] {
       if (loaded->unloaded)
         Fail(CUDA_ERROR_LAUNCH_FAILED, "a graph runs ", loaded->kernel.name, ", whose module has been unloaded");
-      const uint64_t reachable = ContextOf(loaded->device).peers | uint64_t{1} << loaded->device;
-      RunGrid(launch, {&TheDriver().memory, reachable, kMultiprocessors}, TheDriver().counters);
-      TheDriver().counters[kBlocks] += Volume(launch.grid);
+      RunLaunch(launch, loaded->device);
     });
     if (!stream.capture) ++TheDriver().counters[kLaunches];
   });

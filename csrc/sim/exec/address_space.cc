@@ -106,15 +106,20 @@ bool AddressSpace::Overlaps(uint64_t address, uint64_t size) const {
   return Find(address) != nullptr || (after != allocations_.end() && after->first - address < size);
 }
 
-std::string AddressSpace::DescribeNearest(uint64_t address) const {
-  if (allocations_.empty()) return "nothing is allocated";
+const Allocation* AddressSpace::Nearest(uint64_t address) const {
+  if (allocations_.empty()) return nullptr;
   auto nearest = allocations_.upper_bound(address);
   if (nearest != allocations_.begin()) {
     const Allocation& before = std::prev(nearest)->second;
     const uint64_t end = before.base + before.size;
     if (nearest == allocations_.end() || address < end || address - end < nearest->first - address) --nearest;
   }
-  const Allocation& allocation = nearest->second;
+  return &nearest->second;
+}
+
+std::string AddressSpace::DescribeNearest(uint64_t address) const {
+  if (allocations_.empty()) return "nothing is allocated";
+  const Allocation& allocation = *Nearest(address);
   return Concat("offset ", static_cast<int64_t>(address - allocation.base), " from the nearest allocation, ",
                 allocation.size, " bytes at ", Hex(allocation.base),
                 allocation.on_host() ? " in pinned host memory" : Concat(" on device ", allocation.device));

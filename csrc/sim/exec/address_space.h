@@ -44,6 +44,8 @@ class AddressSpace {
 
   const Allocation* Find(uint64_t address) const;
   bool Overlaps(uint64_t address, uint64_t size) const;
+  // Null if nothing is allocated.
+  const Allocation* Nearest(uint64_t address) const;
   // Says how `address` relates to the closest allocation.
   std::string DescribeNearest(uint64_t address) const;
   uint64_t BytesInUse(int device) const;

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <span>
 
+#include "csrc/sim/exec/describe.h"
+
 namespace mydev::sim {
 namespace {
 
@@ -15,8 +17,6 @@ template <class T>
 void GrowTo(std::vector<T>& storage, size_t size) {
   if (storage.size() < size) storage.resize(size);
 }
-
-std::string Describe(uint32_t x, uint32_t y, uint32_t z) { return Concat("(", x, ",", y, ",", z, ")"); }
 
 std::span<Warp::Group> Groups(Warp& warp) { return {warp.groups.data(), static_cast<size_t>(warp.group_count)}; }
 
@@ -30,13 +30,8 @@ bool CanRun(Warp& warp) {
 void Fault(const Warp& warp, const Step& step, int lane, CUresult code, const std::string& what) {
   const Block& block = *warp.block;
   const Kernel& kernel = *block.kernel;
-  const Location& location = kernel.locations[&step - kernel.steps.data()];
-  const auto file = kernel.files.find(location.source_file);
-  const auto& thread = warp.thread_index;
-  Fail(code, what, ", in kernel ", kernel.name, " at PTX line ", location.ptx_line,
-       file == kernel.files.end() ? "" : Concat(" (", file->second, ":", location.source_line, ")"), ", block ",
-       Describe(block.index[0], block.index[1], block.index[2]), ", thread ",
-       Describe(thread[0][lane], thread[1][lane], thread[2][lane]));
+  Fail(code, what, ", in kernel ", kernel.name, " at ", DescribeStep(kernel, &step - kernel.steps.data()), ", block ",
+       DescribeIndex(block.index), ", ", DescribeThread(*block.launch, warp.Thread(lane)));
 }
 
 void Block::Prepare(const Launch& next_launch, const Environment& next_environment) {
@@ -138,8 +133,8 @@ void Block::Resume(Warp& warp) {
     const bool must_be_same_step = kernel->strict && step.mode != 0 && expected_threads == 0;
     if (operand(group, 0) != operand(groups[0], 0) || (must_be_same_step && barrier.first_step != &step)) {
       Fault(warp, step, *LanesOf(group.lanes), CUDA_ERROR_LAUNCH_FAILED,
-            Concat("divergent barrier: other threads wait at PTX line ",
-                   kernel->locations[barrier.first_step - kernel->steps.data()].ptx_line));
+            Concat("divergent barrier: other threads wait at ",
+                   DescribeStep(*kernel, barrier.first_step - kernel->steps.data())));
     }
     barrier.yes_votes += std::popcount(*warp.At<LaneMask>(step.slots[2]) & group.lanes);
     barrier.voters += std::popcount(group.lanes);

@@ -87,6 +87,7 @@ struct Block {
   // Where each lane's memory access lands on the host.
   struct Addresses {
     alignas(64) PerLane<char*> host;
+    PerLane<uint64_t> global;  // Only in a watched launch: the address, or 0 if it is not in global memory.
     bool contiguous;
   };
 

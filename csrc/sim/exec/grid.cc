@@ -148,7 +148,7 @@ void RunGrid(const Launch& launch, const Environment& environment, Counters& cou
   static Block& block = *new Block;
   Job job(launch, environment, counters);
   job.Work(block, [&](double remaining_instructions) {
-    if (remaining_instructions > kInstructionsWorthSharing) pool.Share(job);
+    if (remaining_instructions > kInstructionsWorthSharing && !environment.is_watched()) pool.Share(job);
   });
   pool.Finish();
   job.RethrowFault();

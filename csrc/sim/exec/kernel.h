@@ -60,6 +60,7 @@ struct Kernel {
   struct Parameter {
     uint32_t offset;
     uint32_t bytes;
+    std::string name;
   };
 
   std::string name;
@@ -69,7 +70,9 @@ struct Kernel {
   std::vector<Step> steps;
   std::vector<uint32_t> ranks;      // For each step. Divergent lanes reconverge because the lowest rank runs first.
   std::vector<Location> locations;  // For each step.
+  std::vector<uint32_t> live_registers;  // For each step: the 32-bit values that a thread holds, in the PTX's order.
   std::map<int, std::string> files;
+  std::shared_ptr<std::vector<Location>> call_sites;  // The module's.
   std::vector<CacheLine> constants;
 
   std::vector<Parameter> parameters;

@@ -26,11 +26,19 @@ struct Launch {
   uint64_t grid_workspace = 0;
 };
 
-// What a kernel can see of the machine.
+class GlobalRaceDetector;
+class Profile;
+
+// What a kernel can see of the machine, and who watches it.
 struct Environment {
   const AddressSpace* memory = nullptr;
   uint64_t reachable_devices = 0;  // One bit each: its own and its peers.
   uint32_t multiprocessors = 0;
+  // With either of these, the grid runs on one host thread.
+  GlobalRaceDetector* global_races = nullptr;  // In strict mode.
+  Profile* profile = nullptr;
+
+  bool is_watched() const { return global_races != nullptr || profile != nullptr; }
 };
 
 // Throws the first fault of any thread. One call at a time.

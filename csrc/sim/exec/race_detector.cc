@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "csrc/sim/exec/block.h"
+#include "csrc/sim/exec/describe.h"
 
 namespace mydev::sim {
 
@@ -17,6 +18,8 @@ void RaceDetector::StartBlock(uint64_t shared_bytes, uint32_t granule, uint32_t 
 bool RaceDetector::IsOrdered(const Event& earlier, int thread) const {
   if (earlier.access == Access::kAsyncWrite) return earlier.time < block_start_time_;
   if (earlier.time < block_barrier_time_ || earlier.thread == thread) return true;
+  if (earlier.time < std::min(handovers_[earlier.thread / kLanes].fenced, handovers_[thread / kLanes].acquired))
+    return true;
   if (earlier.thread / kLanes != thread / kLanes) return false;
   const auto since = earlier.access == Access::kRead ? &Thread::reads_ended : &Thread::writes_published;
   return earlier.time < threads_[thread].*since && earlier.time < threads_[earlier.thread].*since;
@@ -52,15 +55,15 @@ void RaceDetector::Check(const Warp& warp, const Step& step, int lane, uint32_t 
 void RaceDetector::Report(const Warp& warp, const Step& step, int lane, uint32_t offset, Access access,
                           const Event& earlier) {
   const char* const verb = access == Access::kRead ? "read" : "written";
-  const int line = warp.block->kernel->locations[earlier.step].ptx_line;
+  const std::string other = DescribeThread(*warp.block->launch, earlier.thread);
+  const std::string line = DescribeStep(*warp.block->kernel, earlier.step);
   if (earlier.access == Access::kAsyncWrite) {
     Fault(warp, step, lane, CUDA_ERROR_LAUNCH_FAILED,
-          Concat("shared address ", offset, " is ", verb, " before thread ", earlier.thread,
-                 " has waited for its cp.async of PTX line ", line));
+          Concat("shared address ", offset, " is ", verb, " before ", other, " has waited for its cp.async of ", line));
   }
   Fault(warp, step, lane, CUDA_ERROR_LAUNCH_FAILED,
-        Concat("shared-memory race: address ", offset, " is ", verb, " with no barrier since thread ", earlier.thread,
-               earlier.access == Access::kRead ? " read" : " wrote", " it at PTX line ", line));
+        Concat("shared-memory race: address ", offset, " is ", verb, " with no barrier since ", other,
+               earlier.access == Access::kRead ? " read" : " wrote", " it at ", line));
 }
 
 void RaceDetector::OnWarpOperation(const Warp& warp, LaneMask lanes, bool publishes_writes) {
@@ -71,6 +74,10 @@ void RaceDetector::OnWarpOperation(const Warp& warp, LaneMask lanes, bool publis
     if (publishes_writes) thread.writes_published = now_;
   }
 }
+
+void RaceDetector::OnFence(const Warp& warp) { handovers_[warp.index].fenced = ++now_; }
+
+void RaceDetector::OnOrderedRead(const Warp& warp) { handovers_[warp.index].acquired = now_; }
 
 void RaceDetector::CommitAsyncGroup(const Warp& warp) {
   for (const int lane : LanesOf(warp.active)) ++threads_[warp.Thread(lane)].committed_groups;

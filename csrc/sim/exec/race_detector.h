@@ -17,6 +17,16 @@ class RaceDetector {
     kRewrite,  // Stores the value that is already there, as threads that all raise one flag do.
     kAtomic,
     kAsyncWrite,
+    // Check never gets these three.
+    kAccumulate,    // An atomic sum.
+    kOrderedRead,   // Volatile, relaxed or stronger; or the result of an atomic.
+    kOrderedWrite,  // Likewise; or a compare-and-swap.
+  };
+  struct Event {
+    uint64_t time = 0;
+    uint32_t step = 0;
+    uint16_t thread = 0;
+    Access access = Access::kRead;
   };
 
   // No access may be smaller than `granule` bytes.
@@ -29,12 +39,18 @@ class RaceDetector {
   void CommitAsyncGroup(const Warp& warp);
   void WaitForAsyncGroups(const Warp& warp, uint64_t allowed_pending);
 
+  // What a warp did before a fence is ordered before what any warp does after a later ordered read.
+  void OnFence(const Warp& warp);
+  void OnOrderedRead(const Warp& warp);
+
+  uint64_t now() const { return now_; }
+  uint64_t barrier_time() const { return block_barrier_time_; }
+  bool IsOrdered(const Event& earlier, int thread) const;
+
  private:
-  struct Event {
-    uint64_t time = 0;
-    uint32_t step = 0;
-    uint16_t thread = 0;
-    Access access = Access::kRead;
+  struct Handover {
+    uint64_t fenced = 0;
+    uint64_t acquired = 0;
   };
   struct Cell {
     Event write;
@@ -53,12 +69,12 @@ class RaceDetector {
     std::vector<AsyncCopy> copies;
   };
 
-  bool IsOrdered(const Event& earlier, int thread) const;
   [[noreturn]] static void Report(const Warp& warp, const Step& step, int lane, uint32_t offset, Access access,
                                   const Event& earlier);
 
   std::vector<Cell> cells_;
   std::vector<Thread> threads_;
+  std::array<Handover, 32> handovers_;  // For each warp.
   int granule_shift_ = 0;
   uint64_t now_ = 0;  // Never restarts, so that cells need no clearing between blocks.
   uint64_t block_start_time_ = 0;

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "csrc/sim/exec/describe.h"
+#include "csrc/sim/exec/global_races.h"
+#include "csrc/sim/isa/traffic.h"
+
 namespace mydev::sim {
 namespace {
-
-constexpr uint32_t kSectorBytes = 32;
-constexpr uint32_t kBanks = 32;
-constexpr uint32_t kBankBytes = 4;
 
 bool Holds(const Window& window, uint64_t address, uint32_t bytes) {
   return bytes <= window.size && address - window.base <= window.size - bytes;
@@ -58,7 +58,43 @@ std::string DescribeMiss(const Block& block, const Window& window, uint64_t addr
   std::string_view reason;
   if (found != nullptr && window.size == 0)
     reason = found->kind == Allocation::kConstVariable ? ", which is constant" : ", with no peer access";
-  return Concat(block.environment.memory->DescribeNearest(address), reason);
+  return Concat(block.environment.memory->DescribeNearest(address), reason,
+                DescribeArgument(*block.launch, *block.environment.memory, address, "; "));
+}
+
+char* CheckAndCount(Warp& warp, const Step& step, int lane, uint64_t address, uint32_t bytes, Access access) {
+  Block& block = *warp.block;
+  const Window window = FindWindow(warp, address, access);
+  const auto describe = [&] {
+    return Concat(access.writes ? "write" : "read", " of ", bytes, " bytes at ", Hex(address));
+  };
+  if (address % step.bytes != 0) {
+    Fault(warp, step, lane, CUDA_ERROR_MISALIGNED_ADDRESS,
+          Concat("misaligned ", describe(), DescribeArgument(*block.launch, *block.environment.memory, address, ", ")));
+  }
+  if (!Holds(window, address, bytes)) {
+    Fault(warp, step, lane, CUDA_ERROR_ILLEGAL_ADDRESS,
+          Concat("out-of-bounds ", describe(), " (", DescribeMiss(block, window, address), ")"));
+  }
+  CountBytes(block, window, access, bytes);
+  return window.host + (address - window.base) + uint64_t{window.lane_stride} * lane;
+}
+
+bool IsGlobal(uint64_t address, Access access) {
+  const bool in_other_window = address >= kSharedWindow && address < kDeviceAddressBase;
+  return access.space == Space::kGlobal || (access.space == Space::kGeneric && !in_other_window);
+}
+
+// Only in a watched launch, once the addresses are resolved.
+template <class T>
+[[gnu::noinline]] void Observe(Warp& warp, const Step& step) {
+  const Access access = AccessOf(step);
+  Block::Addresses& out = warp.block->addresses[access.table];
+  for (const int lane : LanesOf(warp.active)) {
+    const uint64_t address = static_cast<T>(warp.At<T>(step.slots[0])[lane] + step.immediate);
+    out.global[lane] = IsGlobal(address, access) ? address : 0;
+  }
+  CountTransactions(warp, step);
 }
 
 template <class T>
@@ -68,9 +104,10 @@ template <class T>
   out.host.fill(reinterpret_cast<char*>(warp.block->scratch.data()));
   out.contiguous = false;
   for (const int lane : LanesOf(warp.active)) {
-    out.host[lane] = Translate(warp, step, lane, static_cast<T>(warp.At<T>(step.slots[0])[lane] + step.immediate),
-                               step.bytes, access);
+    out.host[lane] = CheckAndCount(warp, step, lane, static_cast<T>(warp.At<T>(step.slots[0])[lane] + step.immediate),
+                                   step.bytes, access);
   }
+  if (warp.block->environment.is_watched()) Observe<T>(warp, step);
 }
 
 // The usual case is that all lanes are aligned and within one window, which a few vector operations can check.
@@ -122,74 +159,36 @@ void Resolve(Warp& warp, const Step& step) {
     for (int lane = 0; lane < kLanes; ++lane) hosts[lane] += lane * stride;
   }
   CountBytes(block, *window, access, std::popcount(active) * bytes);
-}
-
-uint64_t SharedOffset(const Block& block, const char* host) {
-  return reinterpret_cast<uintptr_t>(host) - reinterpret_cast<uintptr_t>(block.shared.host);
-}
-
-// Shared memory serves 128 bytes at a time: a warp of 4-byte accesses, half a warp of 8 and a quarter of 16. Each such
-// phase replays once for every further distinct word in its busiest bank.
-uint64_t CountBankConflicts(const PerLane<uint32_t>& offsets, LaneMask lanes, uint32_t bytes) {
-  const uint32_t unit = std::max(bytes, kBankBytes);
-  const uint32_t lanes_per_phase = kBanks * kBankBytes / unit;
-  uint64_t conflicts = 0;
-  for (uint32_t first = 0; first < kLanes; first += lanes_per_phase) {
-    PerLane<LaneMask> in_bank{};
-    int busiest = 1;
-    for (const int lane : LanesOf(lanes & (kAllLanes >> (kLanes - lanes_per_phase) << first))) {
-      LaneMask& others = in_bank[offsets[lane] / unit % lanes_per_phase];
-      bool is_new = true;
-      for (const int other : LanesOf(others)) is_new = is_new && offsets[other] / unit != offsets[lane] / unit;
-      if (is_new) others |= LaneBit(lane);
-      busiest = std::max(busiest, std::popcount(others));
-    }
-    conflicts += busiest - 1;
-  }
-  return conflicts;
-}
-
-// Strict mode only.
-template <class T>
-void CountTransactions(Warp& warp, const Step& step) {
-  Block& block = *warp.block;
-  const Access access = AccessOf(step);
-  PerLane<uint32_t> shared_offsets;
-  LaneMask shared_lanes = 0;
-  PerLane<uint64_t> sectors;
-  int sector_count = 0;
-  for (const int lane : LanesOf(warp.active)) {
-    const uint64_t address = static_cast<T>(warp.At<T>(step.slots[0])[lane] + step.immediate);
-    if (const uint64_t offset = SharedOffset(block, block.addresses[access.table].host[lane]);
-        offset < block.shared.size) {
-      shared_offsets[lane] = offset;
-      shared_lanes |= LaneBit(lane);
-    } else if (address - kLocalWindow >= 2 * kWindowBytes) {
-      const uint64_t sector = address / kSectorBytes;
-      if (std::find(std::make_reverse_iterator(sectors.begin() + sector_count), sectors.rend(), sector) ==
-          sectors.rend())
-        sectors[sector_count++] = sector;
-    }
-  }
-  if (shared_lanes != 0)
-    block.counters[kSharedBankConflicts] += CountBankConflicts(shared_offsets, shared_lanes, step.bytes);
-  if (access.reads) block.counters[kGlobalSectorsRead] += sector_count;
-  if (access.writes) block.counters[kGlobalSectorsWritten] += sector_count;
+  if (block.environment.is_watched()) [[unlikely]]
+    Observe<T>(warp, step);
 }
 
 void WatchLanes(Warp& warp, const Step& step) {
-  for (const int lane : LanesOf(warp.active)) {
-    Watch(warp, step, lane, warp.block->addresses[0].host[lane], static_cast<RaceDetector::Access>(step.immediate));
-  }
+  const auto access = static_cast<RaceDetector::Access>(step.immediate);
+  if (access == RaceDetector::Access::kOrderedRead) warp.block->races.OnOrderedRead(warp);
+  for (const int lane : LanesOf(warp.active)) WatchResolved(warp, step, lane, access);
+}
+
+void Release(Warp& warp, const Step& step) {
+  warp.block->races.OnFence(warp);
+  if (step.mode != 0) warp.block->environment.global_races->Release(*warp.block);
 }
 
 }  // namespace
 
-bool TakeOrdering(Decoder& d) {
+Ordering TakeOrdering(Decoder& d) {
+  enum { kCluster, kBlock };
+  constexpr int kFirstThatReleases = 3;
   d.Take("weak");
   d.Take("mmio");
-  if (d.TakeOneOf({"cluster", "cta", "gpu", "sys"}) == 0) d.RequireTarget(90);
-  return d.TakeOneOf({"volatile", "relaxed", "acquire", "release", "acq_rel", "sc"}) >= 0;
+  const int scope = d.TakeOneOf({"cluster", "cta", "gpu", "sys"});
+  if (scope == kCluster) d.RequireTarget(90);
+  const int order = d.TakeOneOf({"volatile", "relaxed", "acquire", "release", "acq_rel", "sc"});
+  return {order >= 0, order >= kFirstThatReleases, scope != kBlock};
+}
+
+void EmitRelease(Decoder& d, Ordering ordering) {
+  if (d.kernel().strict && ordering.releases) d.Emit(Release, {}, {}).mode = ordering.leaves_block ? 1 : 0;
 }
 
 void TakeCacheHints(Decoder& d) {
@@ -222,7 +221,8 @@ Step& EmitAccess(Decoder& d, Handler handler, std::span<const Value> results, st
 }
 
 bool IsWatched(Decoder& d, Access access) {
-  return d.kernel().strict && (access.space == Space::kShared || access.space == Space::kGeneric);
+  return d.kernel().strict &&
+         (access.space == Space::kShared || access.space == Space::kGlobal || access.space == Space::kGeneric);
 }
 
 void EmitWatch(Decoder& d, int bytes, Access access, RaceDetector::Access kind) {
@@ -232,37 +232,39 @@ void EmitWatch(Decoder& d, int bytes, Access access, RaceDetector::Access kind) 
 Access EmitResolve(Decoder& d, const Address& address, int bytes, Access access) {
   d.Require(bytes >= 1 && bytes <= 16);
   access.space = address.space;
-  const bool wide = address.base.width == Width::k64;
-  const auto emit = [&](Handler handler) {
-    EmitAccess(d, handler, {}, {&address.base, 1}, bytes, access).immediate = address.offset;
-  };
-  emit(wide ? Vectorized<Resolve<uint64_t>>() : Vectorized<Resolve<uint32_t>>());
-  if (IsWatched(d, access))
+  const Handler resolve =
+      address.base.width == Width::k64 ? Vectorized<Resolve<uint64_t>>() : Vectorized<Resolve<uint32_t>>();
+  EmitAccess(d, resolve, {}, {&address.base, 1}, bytes, access).immediate = address.offset;
+  if (IsWatched(d, access) && access.space != Space::kGlobal)
     d.kernel().smallest_shared_access = std::min<uint32_t>(d.kernel().smallest_shared_access, bytes);
-  if (IsWatched(d, access) || (d.kernel().strict && access.space == Space::kGlobal)) {
-    emit(wide ? CountTransactions<uint64_t> : CountTransactions<uint32_t>);
-  }
   return access;
 }
 
 char* Translate(Warp& warp, const Step& step, int lane, uint64_t address, uint32_t bytes, Access access) {
-  const Window window = FindWindow(warp, address, access);
-  const auto describe = [&] {
-    return Concat(access.writes ? "write" : "read", " of ", bytes, " bytes at ", Hex(address));
-  };
-  if (address % step.bytes != 0) Fault(warp, step, lane, CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned " + describe());
-  if (!Holds(window, address, bytes)) {
-    Fault(warp, step, lane, CUDA_ERROR_ILLEGAL_ADDRESS,
-          Concat("out-of-bounds ", describe(), " (", DescribeMiss(*warp.block, window, address), ")"));
+  char* const host = CheckAndCount(warp, step, lane, address, bytes, access);
+  const Environment& environment = warp.block->environment;
+  if (!environment.is_watched() || !IsGlobal(address, access)) return host;
+  CountRange(*warp.block, step, address, bytes, access);
+  if (environment.global_races != nullptr) {
+    using enum RaceDetector::Access;
+    const RaceDetector::Access writing = access.reads ? kAccumulate : kWrite;
+    environment.global_races->Check(warp, step, lane, address, bytes, access.writes ? writing : kRead);
   }
-  CountBytes(*warp.block, window, access, bytes);
-  return window.host + (address - window.base) + uint64_t{window.lane_stride} * lane;
+  return host;
 }
 
 void Watch(Warp& warp, const Step& step, int lane, const char* host, RaceDetector::Access access) {
+  using enum RaceDetector::Access;
   Block& block = *warp.block;
   const uint64_t offset = SharedOffset(block, host);
-  if (offset < block.shared.size) block.races.Check(warp, step, lane, offset, step.bytes, access);
+  if (offset >= block.shared.size || access == kOrderedRead || access == kOrderedWrite) return;
+  block.races.Check(warp, step, lane, offset, step.bytes, access == kAccumulate ? kAtomic : access);
+}
+
+void WatchResolved(Warp& warp, const Step& step, int lane, RaceDetector::Access access) {
+  const Block::Addresses& resolved = warp.block->addresses[AccessOf(step).table];
+  if (resolved.global[lane] == 0) return Watch(warp, step, lane, resolved.host[lane], access);
+  warp.block->environment.global_races->Check(warp, step, lane, resolved.global[lane], step.bytes, access);
 }
 
 }  // namespace mydev::sim

@@ -15,8 +15,16 @@ struct Access {
 
 inline Access AccessOf(const Step& step) { return std::bit_cast<Access>(step.mode); }
 
-// Takes the memory order and scope. Returns whether the access synchronizes.
-bool TakeOrdering(Decoder& d);
+struct Ordering {
+  bool synchronizes = false;  // Volatile, relaxed or stronger.
+  bool releases = false;
+  bool leaves_block = true;  // Its scope is wider than .cta.
+};
+
+// Takes the memory order and scope.
+Ordering TakeOrdering(Decoder& d);
+// Tells the race detectors of a fence, or of the one that a releasing access starts with.
+void EmitRelease(Decoder& d, Ordering ordering);
 void TakeCacheHints(Decoder& d);
 
 struct Address {
@@ -31,14 +39,16 @@ Access EmitResolve(Decoder& d, const Address& address, int bytes, Access access)
 // Emits a step that describes the same access.
 Step& EmitAccess(Decoder& d, Handler handler, std::span<const Value> results, std::span<const Value> inputs, int bytes,
                  Access access);
-// Whether the kernel watches for races and the access may be to shared memory.
+// Whether the kernel watches for races and the access may be to shared or global memory.
 bool IsWatched(Decoder& d, Access access);
-// If so, reports the resolved access to the race detector.
+// If so, reports the resolved access to the race detectors.
 void EmitWatch(Decoder& d, int bytes, Access access, RaceDetector::Access kind);
 
-// One lane's host bytes, or a fault. Counts the bytes.
+// One lane's host bytes, or a fault. Counts them and, in global memory, watches them as an access of their own.
 char* Translate(Warp& warp, const Step& step, int lane, uint64_t address, uint32_t bytes, Access access);
 // Tells the race detector, if `host` lies in shared memory.
 void Watch(Warp& warp, const Step& step, int lane, const char* host, RaceDetector::Access access);
+// Tells whichever detector watches the lane's resolved address.
+void WatchResolved(Warp& warp, const Step& step, int lane, RaceDetector::Access access);
 
 }  // namespace mydev::sim

@@ -98,10 +98,17 @@ Handler PickUpdate(Decoder& d, Operation operation, Type type, Space space) {
   return HalfSum<BfloatToFloat, FloatToBfloat>(type.packed);
 }
 
+// A compare-and-swap loop starts with a plain load, and may swap a whole word for the sake of one byte.
+RaceDetector::Access WatchedAs(Operation operation) {
+  if (operation == kCompareAndSwap) return RaceDetector::Access::kOrderedWrite;
+  const bool sums = operation == kAdd || operation == kIncrement || operation == kDecrement;
+  return sums ? RaceDetector::Access::kAccumulate : RaceDetector::Access::kAtomic;
+}
+
 template <bool kReturnsOld>
 void DecodeAtomic(Decoder& d) {
   constexpr int kAddress = kReturnsOld ? 1 : 0;
-  TakeOrdering(d);
+  const Ordering ordering = TakeOrdering(d);
   TakeCacheHints(d);
   const Address address = ReadAddress(d, d.operand(kAddress), d.TakeSpace());
   const auto operation =
@@ -112,7 +119,9 @@ void DecodeAtomic(Decoder& d) {
   const Handler update = PickUpdate(d, operation, type, address.space);
 
   const Access access = EmitResolve(d, address, type.bytes * count, {.reads = true, .writes = true});
-  EmitWatch(d, type.bytes * count, access, RaceDetector::Access::kAtomic);
+  if (kReturnsOld) EmitWatch(d, type.bytes * count, access, RaceDetector::Access::kOrderedRead);
+  EmitRelease(d, ordering);
+  EmitWatch(d, type.bytes * count, access, WatchedAs(operation));
   for (int i = 0; i < count; ++i) {
     const Value b = d.Read(d.List(kAddress + 1, count)[i], type);
     const Value c = operation == kCompareAndSwap ? d.Read(kAddress + 2, type) : b;

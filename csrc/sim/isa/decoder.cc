@@ -63,6 +63,7 @@ Kernel DecodeKernel(const ModuleContext& module, const Function& function) {
   kernel.target = module.syntax->target;
   kernel.strict = module.strict;
   kernel.files = {module.syntax->files.begin(), module.syntax->files.end()};
+  kernel.call_sites = module.syntax->call_sites;
   kernel.required_threads = function.required_threads;
   kernel.steps.reserve(function.body.size() * 3 / 2);
   Decoder(module, kernel).Decode(function);
@@ -82,7 +83,7 @@ void Decoder::Decode(const Function& function) {
   OpenScope();
   for (const Variable& parameter : function.parameters) {
     const uint32_t offset = Reserve(kernel().parameter_bytes, parameter, kMaxParameterBytes, "the parameters");
-    kernel().parameters.push_back({offset, static_cast<uint32_t>(parameter.bytes())});
+    kernel().parameters.push_back({offset, static_cast<uint32_t>(parameter.bytes()), std::string(parameter.name)});
     scopes_.back().symbols[parameter.name] = VariableAt(Space::kParam, offset);
   }
   Inline(function);
@@ -131,6 +132,7 @@ void Decoder::Inline(const Function& function) {
 void Decoder::DecodeInstruction(const Statement& statement) {
   statement_ = &statement;
   BeginInstruction(statement.location);
+  location_.called_from = call_site_;
   const std::string_view text = statement.text;
   modifiers_.clear();
   for (size_t dot = text.find('.'); dot != std::string_view::npos;) {
@@ -184,7 +186,10 @@ void Decoder::Call(std::string_view name, const Operand& results, const Operand&
   const OpenInstruction call = instruction_;
   OpenScope();
   scopes_.back().symbols = std::move(bound);
+  const int outer_site = std::exchange(call_site_, static_cast<int>(kernel().call_sites->size()));
+  kernel().call_sites->push_back(location_);
   Inline(*callee);
+  call_site_ = outer_site;
   instruction_ = call;
 }
 

@@ -132,6 +132,7 @@ class Decoder : public Emitter {
   std::array<std::optional<Value>, 2> dynamic_shared_base_;
   uint32_t dynamic_shared_alignment_ = 1;
   uint32_t local_top_ = 0;
+  int call_site_ = -1;  // Of the function that is being inlined.
   std::optional<Value> carry_;
 };
 

@@ -182,7 +182,7 @@ void Emitter::Finish() {
     if (jumps(step))
       step.mode = std::min(ranks[step.slots[Step::kTaken]], ranks[step.slots[Step::kNotTaken]]) <= ranks[i] ? 1 : 0;
   }
-  kernel_.registers = EstimateRegisters(kernel_.steps, uses_, registers_);
+  kernel_.registers = EstimateRegisters(kernel_.steps, uses_, registers_, kernel_.live_registers);
   kernel_.register_file_bytes = AllocateRegisters(kernel_.steps, uses_, registers_);
 }
 

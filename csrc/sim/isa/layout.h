@@ -27,8 +27,9 @@ std::vector<uint32_t> RankSteps(const std::vector<Step>& steps);
 uint32_t AllocateRegisters(std::vector<Step>& steps, const std::vector<SlotUse>& uses,
                            const std::vector<VirtualRegister>& registers);
 // The most 32-bit values that a thread holds across a branch or barrier. Must come before AllocateRegisters.
+// Also fills in Kernel::live_registers.
 uint32_t EstimateRegisters(std::vector<Step>& steps, const std::vector<SlotUse>& uses,
-                           const std::vector<VirtualRegister>& registers);
+                           const std::vector<VirtualRegister>& registers, std::vector<uint32_t>& live_at_step);
 
 inline bool EndsBlock(const Step& step) {
   return step.flow == Flow::kJump || step.flow == Flow::kBranch || step.flow == Flow::kExit;

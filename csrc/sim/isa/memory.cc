@@ -61,7 +61,7 @@ void StoreWatched(Warp& warp, const Step& step) {
     }
     char* const host = warp.block->addresses[0].host[lane];
     const bool is_same = std::memcmp(host, value.data(), step.bytes) == 0;
-    Watch(warp, step, lane, host, is_same ? RaceDetector::Access::kRewrite : RaceDetector::Access::kWrite);
+    WatchResolved(warp, step, lane, is_same ? RaceDetector::Access::kRewrite : RaceDetector::Access::kWrite);
     std::memcpy(host, value.data(), step.bytes);
   }
 }
@@ -114,7 +114,7 @@ Handler WithShape(Shape shape, Visit visit) {
 }
 
 void DecodeLoad(Decoder& d) {
-  const bool synchronizes = TakeOrdering(d);
+  const bool synchronizes = TakeOrdering(d).synchronizes || d.Take("cv");
   TakeCacheHints(d);
   d.Take("nc");
   const Address address = ReadAddress(d, d.operand(1), d.TakeSpace());
@@ -137,7 +137,8 @@ void DecodeLoad(Decoder& d) {
         .immediate = offset;
   } else {
     const Access access = EmitResolve(d, address, shape.bytes(), {.reads = true});
-    if (!synchronizes) EmitWatch(d, shape.bytes(), access, RaceDetector::Access::kRead);
+    EmitWatch(d, shape.bytes(), access,
+              synchronizes ? RaceDetector::Access::kOrderedRead : RaceDetector::Access::kRead);
     const Handler load = WithShape<true>(shape, []<class T, int kCount>() { return Vectorized<Load<T, kCount>>(); });
     EmitAccess(d, load, results, {}, shape.bytes(), access);
   }
@@ -146,16 +147,18 @@ void DecodeLoad(Decoder& d) {
 }
 
 void DecodeStore(Decoder& d) {
-  const bool synchronizes = TakeOrdering(d);
+  const Ordering ordering = TakeOrdering(d);
   TakeCacheHints(d);
   const Address address = ReadAddress(d, d.operand(0), d.TakeSpace());
   const Shape shape = TakeShape(d);
   std::array<Value, 4> values;
   for (int i = 0; i < shape.count; ++i) values[i] = d.Read(d.List(1, shape.count)[i], shape.type);
   const std::span<const Value> inputs(values.data(), shape.count);
-  if (synchronizes) d.Emit(Synchronize, {}, {});
+  if (ordering.synchronizes) d.Emit(Synchronize, {}, {});
+  EmitRelease(d, ordering);
   const Access access = EmitResolve(d, address, shape.bytes(), {.writes = true});
-  if (IsWatched(d, access) && !synchronizes) {
+  if (ordering.synchronizes) EmitWatch(d, shape.bytes(), access, RaceDetector::Access::kOrderedWrite);
+  if (IsWatched(d, access) && !ordering.synchronizes) {
     EmitAccess(d, StoreWatched, {}, inputs, shape.bytes(), access).immediate = shape.type.bytes;
   } else {
     d.Emit(WithShape<false>(shape, []<class T, int kCount>() { return Vectorized<Store<T, kCount>>(); }), {}, inputs);
@@ -210,6 +213,7 @@ void DecodeCopy(Decoder& d) {
   d.Require(source.base.width == Width::k64);
   if (has_size) d.SetGuard(d.Fast([](uint32_t a, uint32_t b) { return a == b; }, size, d.Constant(bytes)), false);
   const Access access = EmitResolve(d, source, width, {.reads = true, .table = 1});
+  EmitWatch(d, width, access, RaceDetector::Access::kRead);
   if (has_size) d.ClearGuard();
   const Handler copy = std::array{CopyAsync<4>, CopyAsync<8>, CopyAsync<16>}[bytes / 8];
   EmitAccess(d, copy, {}, std::array{source.base, size}, width, access).immediate = source.offset;
@@ -228,8 +232,9 @@ void DecodeAsync(Decoder& d) {
 }
 
 void DecodeFence(Decoder& d) {
-  TakeOrdering(d);
+  const Ordering ordering = TakeOrdering(d);
   d.Take("gl");
+  EmitRelease(d, {.releases = true, .leaves_block = ordering.leaves_block});
   d.Emit(Synchronize, {}, {});
 }
 

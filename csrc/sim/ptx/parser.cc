@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "csrc/sim/ptx/lexer.h"
+#include "csrc/sim/ptx/line_info.h"
 #include "csrc/sim/ptx/syntax.h"
 
 namespace mydev::sim {
@@ -14,11 +15,12 @@ constexpr uint64_t kMaxSmallNumber = (1 << 30);
 
 class Parser {
  public:
-  explicit Parser(std::string_view text) : lexer_(text) {}
+  explicit Parser(std::string_view text) : lexer_(text), line_info_(text, module_) {}
 
   ModuleSyntax Parse() && {
     ParseHeader();
     while (!lexer_.peek().empty()) ParseTopLevel();
+    line_info_.Finish();
     return std::move(module_);
   }
 
@@ -204,9 +206,7 @@ class Parser {
         open_scopes.pop_back();
         add(Statement::kCloseScope);
       } else if (lexer_.Accept(".loc")) {
-        location.source_file = SmallNumber();
-        location.source_line = SmallNumber();
-        lexer_.SkipRestOfLine(location.ptx_line);
+        line_info_.Parse(lexer_, location);
       } else if (lexer_.Accept(".pragma")) {
         SkipThrough(";");
       } else if (lexer_.AtDirective()) {
@@ -286,6 +286,7 @@ class Parser {
 
   Lexer lexer_;
   ModuleSyntax module_;
+  LineInfo line_info_;
 };
 
 }  // namespace

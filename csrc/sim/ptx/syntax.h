@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -70,6 +71,10 @@ struct Location {
   int ptx_line = 0;
   int source_file = 0;
   int source_line = 0;
+  // Both index the module's call sites, or are -1: where the compiler inlined this line, and where the decoder inlined
+  // its PTX function.
+  int inlined_at = -1;
+  int called_from = -1;
 };
 
 struct Statement {
@@ -103,6 +108,7 @@ struct ModuleSyntax {
   std::vector<Variable> variables;
   std::vector<Function> functions;
   std::map<int, std::string_view> files;
+  std::shared_ptr<std::vector<Location>> call_sites = std::make_shared<std::vector<Location>>();
 };
 
 ModuleSyntax ParseModule(std::string_view text);
