@@ -32,7 +32,7 @@ if compiled:
 else:
     results = read_results(path)
     for result in results:
-        if result.fallbacks and not result.needs_lapack_or_fft:
+        if result.fallbacks:
             print(f"fell back: {result.entry}-{result.dtype}: {' '.join(result.fallbacks)}")
     print(summary(results))
 sys.exit(status)

@@ -8,6 +8,7 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_leaves
 
+from conformance.invariants import invariants
 from conformance.samples import Call, calls, leaves_memory_unset, map_leaves, misaligned, tensors_in, widened, with_gaps
 
 DEVICE = torch.device("mydev:0")
@@ -109,7 +110,7 @@ class EntryCheck:
 
     def gradients(self, call):
         inputs = [tensor for tensor in tensors_in((call.args, call.kwargs)) if tensor.requires_grad]
-        outputs = [tensor for tensor in tensors_in(self.forward(call)) if tensor.requires_grad]
+        outputs = [tensor for tensor in tensors_in(invariants(self.op, self.forward(call))) if tensor.requires_grad]
         generator = torch.Generator().manual_seed(1)
         weights = [torch.randn(out.shape, generator=generator).to(out.device, out.dtype) for out in outputs]
         return torch.autograd.grad(outputs, inputs, weights, allow_unused=True)
@@ -158,16 +159,19 @@ class EntryCheck:
         if tensors_in((call.args, call.kwargs)) or call.kwargs.get("device"):
             assert all(tensor.device == DEVICE for tensor in tensors_in(actual)), "a result is not on the device"
 
-    @staticmethod
-    def assert_accurate(actual, expected, run, call, tolerance):
+    def assert_accurate(self, actual, expected, run, call, tolerance):
         """Where the CPU's own rounding is the larger error, its float64 result decides."""
+
+        def unique(result):
+            return result if run == self.gradients else invariants(self.op, result)
+
         try:
-            assert_values(actual, expected, tolerance)
+            assert_values(unique(actual), unique(expected), tolerance)
         except AssertionError as against_cpu:
             precise = on_cpu(run, call.map_tensors(widened))
             try:
                 assert precise
-                assert_values(actual, precise[0], tolerance)
+                assert_values(unique(actual), unique(precise[0]), tolerance)
             except AssertionError:
                 raise against_cpu from None
 

@@ -1,6 +1,6 @@
 import os
 
-# LAPACK and FFT may fall back. Each test records what did, and the report keeps those entries apart.
+# An entry may fall back. Each test records what did, and the report counts those entries apart.
 os.environ["MYDEV_FALLBACK"] = "silent"
 
 import torch_mydev  # noqa: F401

@@ -5,11 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-LAPACK_OR_FFT = re.compile(
-    r"aten::_?(fft_|cholesky|geqrf|ormqr|lu_|triangular_solve|linalg_(cholesky|det|eig|householder|inv|ldl|lstsq|lu"
-    r"|matrix_exp|qr|slogdet|solve|svd))"
-)
-
 
 @dataclass
 class Result:
@@ -17,10 +12,6 @@ class Result:
     dtype: str
     passed: bool
     fallbacks: list[str]
-
-    @property
-    def needs_lapack_or_fft(self):
-        return any(LAPACK_OR_FFT.match(op) for op in self.fallbacks)
 
 
 def report_path(engine, compiled=False):
@@ -58,10 +49,9 @@ def summary(results):
     def on_kernels(result):
         return result.passed and not result.fallbacks
 
-    rows = ["| dtype | Entries | Pass | Pass with no fallback | The same, LAPACK and FFT aside |", "|---" * 5 + "|"]
+    rows = ["| dtype | Entries | Pass | Pass with no fallback |", "|---" * 4 + "|"]
     for dtype in dict.fromkeys(result.dtype for result in results):
         own = [result for result in results if result.dtype == dtype]
-        others = [result for result in own if not result.needs_lapack_or_fft]
-        cells = [dtype, len(own), share(own, lambda r: r.passed), share(own, on_kernels), share(others, on_kernels)]
+        cells = [dtype, len(own), share(own, lambda r: r.passed), share(own, on_kernels)]
         rows.append(f"| {' | '.join(map(str, cells))} |")
     return "\n".join(rows)

@@ -18,7 +18,6 @@ class Failure(NamedTuple):
 TIED = Failure(
     CUDA, "PyTorch leaves open which of equal values gives its index; the CPU's choice is an unstable sort's"
 )
-LAPACK_SLICE = Failure(CUDA, "The values agree; the CPU's solution keeps the strides of LAPACK's larger workspace")
 WRONG_REFERENCE = Failure(EVERY, "The CPU's kernel ignores the strides of `out=`, and ours honours them")
 CPU_WORDING = Failure(
     CUDA, "A bad `dim` raises `narrow`'s `IndexError`, where OpInfo expects the CPU kernel's assertion"
@@ -27,10 +26,6 @@ CPU_WORDING = Failure(
 # By the test's name, with its parameters.
 KNOWN_FAILURES: dict[str, Failure] = {
     "test_entry[kthvalue-int64]": TIED,
-    "test_entry[linalg.lstsq-complex64]": LAPACK_SLICE,
-    "test_entry[linalg.lstsq-float32]": LAPACK_SLICE,
-    "test_entry[linalg.lstsq.grad_oriented-complex64]": LAPACK_SLICE,
-    "test_entry[linalg.lstsq.grad_oriented-float32]": LAPACK_SLICE,
     "test_entry[mode-bfloat16]": TIED,
     "test_entry[mode-bool]": TIED,
     "test_entry[mode-float16]": TIED,
