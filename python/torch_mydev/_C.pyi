@@ -66,7 +66,7 @@ def set_dlpack_device(capsule: object, device_type: int, device_id: int, /) -> N
 
 # kernels.cpp
 class Kernel:
-    def __init__(self, source: str, name: str, /) -> None: ...
+    def __init__(self, source: str, name: str, options: Sequence[str], /) -> None: ...
     def launch(
         self,
         grid: Sequence[int],
@@ -89,6 +89,38 @@ def set_memory_fraction(fraction: float, index: int, /) -> None: ...
 def host_memory_stats() -> dict[str, Any]: ...
 def reset_accumulated_host_memory_stats() -> None: ...
 def reset_peak_host_memory_stats() -> None: ...
+
+# prebuilt_kernels.cpp
+class PrebuiltKernel:
+    device: int
+    registers: int
+    max_threads: int
+    local_bytes: int
+    def __init__(self, index: int, name: str, ptx: str, cubin: bytes, /) -> None: ...
+    def launch(
+        self,
+        stream_handle: int,
+        grid: tuple[int, int, int],
+        threads: int,
+        shared_bytes: int,
+        attributes: tuple[int, bool, bool],
+        values: tuple[int | bytes, ...],
+        /,
+    ) -> None: ...
+
+def encode_tensor_map(
+    index: int,
+    address: int,
+    sizes: Sequence[int],
+    byte_strides: Sequence[int],
+    box: Sequence[int],
+    data_type: int,
+    swizzle: int,
+    pads_with_nan: bool,
+    /,
+) -> bytes: ...
+def set_printf_buffer_bytes(index: int, size: int, /) -> None: ...
+def device_attribute(index: int, attribute: int, /) -> int: ...
 
 # random.cpp
 def seed_all_devices(seed: int, /) -> None: ...

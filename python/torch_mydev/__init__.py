@@ -17,10 +17,12 @@ cmake_prefix_path = str(Path(__file__).parent / "share" / "cmake")
 _registration.register()
 
 # These need the compiled library, which register() loads once it knows that is safe.
-from torch_mydev import distribute, interop  # noqa: E402
+from torch_mydev import distribute, interop, triton  # noqa: E402
 from torch_mydev._compare import compare  # noqa: E402
 from torch_mydev.libraries import patch_libraries  # noqa: E402
 from torch_mydev.redirect import redirect_cuda  # noqa: E402
+
+triton.register()
 
 if _is_on("MYDEV_REDIRECT_CUDA"):
     redirect_cuda()

@@ -1,5 +1,6 @@
 """Your own CUDA kernels, and a view of the compiler behind the built-in ones."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,9 +14,9 @@ __all__ = ["Kernel", "compile_kernel", "compiler_counters", "compiler_log", "use
 class Kernel:
     """What `compile_kernel` returns. It runs on any mydev device."""
 
-    def __init__(self, source: str, name: str) -> None:
+    def __init__(self, source: str, name: str, options: Sequence[str] = ()) -> None:
         self.name = name
-        self._kernel = _C.Kernel(source, name)
+        self._kernel = _C.Kernel(source, name, options)
 
     def __call__(
         self,
@@ -42,9 +43,33 @@ def _dimensions(size: int | Sequence[int]) -> Sequence[int]:
     return size if isinstance(size, Sequence) else (size,)
 
 
-def compile_kernel(source: str, name: str) -> Kernel:
-    """Compiles the `__global__` function `name`, such as "scale" or "ops::scale<float>", of the CUDA C++ `source`."""
-    return Kernel(source, name)
+def compile_kernel(
+    source: str,
+    name: str,
+    compute_capability: str | None = None,
+    cuda_include_dirs: Sequence[str | os.PathLike[str]] | None = None,
+    nvcc_options: Sequence[str] | None = None,
+) -> Kernel:
+    """Compiles the `__global__` function `name`, such as "scale" or "ops::scale<float>", of the CUDA C++ `source`.
+
+    Headers are looked for in `cuda_include_dirs`, and then in the CUDA toolkit. `nvcc_options` go to NVRTC.
+    `compute_capability`, such as "90a", takes the place of the device's own.
+    """
+    folders = _texts("cuda_include_dirs", cuda_include_dirs)
+    options = [f"-I{os.path.abspath(folder)}" for folder in folders] + _texts("nvcc_options", nvcc_options)
+    if compute_capability is not None:
+        options.append(f"-arch=sm_{compute_capability}")
+    return Kernel(source, name, options)
+
+
+def _texts(parameter: str, values: Sequence[str | os.PathLike[str]] | None) -> list[str]:
+    values = () if values is None else values
+    if not isinstance(values, list | tuple) or not all(isinstance(value, str | os.PathLike) for value in values):
+        raise TypeError(f"compile_kernel(): {parameter} must be a list of strings, but got {values!r}.")
+    texts = [os.fspath(value) for value in values]
+    if any("\0" in text for text in texts):
+        raise ValueError(f"compile_kernel(): {parameter} holds a NUL character: {values!r}.")
+    return texts
 
 
 def compiler_counters() -> dict[str, float]:

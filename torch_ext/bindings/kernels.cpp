@@ -14,6 +14,7 @@
 #include "csrc/cuda/kernel.h"
 #include "csrc/runtime/runtime.h"
 #include "torch_ext/bindings/bindings.h"
+#include "torch_ext/bindings/prebuilt_kernels.h"
 #include "torch_ext/bridge/devices.h"
 #include "torch_ext/bridge/errors.h"
 #include "torch_ext/bridge/tensors.h"
@@ -36,7 +37,7 @@ void RequireCudaEngine() {
               "MYDEV_ENGINE=sim to run them on the simulator.");
 }
 
-// Byte pointers take anything, and 16-bit integers stand in for the half types, which NVRTC has no headers for.
+// Byte pointers take anything, and 16-bit integers stand in for the half types.
 bool CanPointTo(DType pointee, DType element) {
   if (!IsInteger(pointee)) return pointee == element;
   const int size = ElementSize(pointee);
@@ -148,8 +149,8 @@ class ArgumentPacker {
 
 class UserKernel {
  public:
-  UserKernel(const std::string& source, const std::string& name)
-      : name_(name), kernel_(Check(mydev::cuda::KernelFromSource(source, name))) {
+  UserKernel(const std::string& source, const std::string& name, const std::vector<std::string>& options)
+      : name_(name), kernel_(Check(mydev::cuda::KernelFromSource(source, name, options))) {
     RequireCudaEngine();
     const int device = ResolveDeviceIndex(-1);
     const py::gil_scoped_release release;
@@ -205,8 +206,9 @@ std::string CompilerLog(const std::string& prelude, const std::string& instantia
 
 void BindKernels(py::module_& module) {
   py::class_<UserKernel>(module, "Kernel")
-      .def(py::init<const std::string&, const std::string&>())
+      .def(py::init<const std::string&, const std::string&, const std::vector<std::string>&>())
       .def("launch", &UserKernel::Launch);
+  BindPrebuiltKernels(module);
   module.def("compiler_counters", CompilerCounters);
   module.def("used_kernels", UsedKernels);
   module.def("compiler_log", CompilerLog);

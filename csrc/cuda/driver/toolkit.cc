@@ -1,6 +1,8 @@
 #include "csrc/cuda/driver/toolkit.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <fstream>
 
 #include "csrc/core/settings.h"
 #include "csrc/cuda/driver/loader.h"
@@ -59,7 +61,65 @@ std::vector<fs::path> FilesToTry(const ToolkitLibrary& wanted, const fs::path& c
   return files;
 }
 
+// The major version of the headers in a folder, or zero if it has none.
+int MajorOfHeaders(const fs::path& folder) {
+  constexpr std::string_view kDefinition = "#define CUDA_VERSION ";
+  std::ifstream header(folder / "cuda.h");
+  for (std::string line; std::getline(header, line);) {
+    if (line.starts_with(kDefinition))
+      return static_cast<int>(std::strtol(&line[kDefinition.size()], nullptr, 10) / 1000);
+  }
+  return 0;
+}
+
+bool Holds(const std::vector<fs::path>& folders, const char* file) {
+  std::error_code ignored;
+  return std::ranges::any_of(folders, [&](const fs::path& folder) { return fs::exists(folder / file, ignored); });
+}
+
 }  // namespace
+
+std::vector<fs::path> FindToolkitHeaders(const fs::path& nvrtc, int major) {
+  std::vector<fs::path> libraries = UsualFolders("cuda_runtime");
+  libraries.insert(libraries.begin(), {nvrtc.parent_path(), nvrtc.parent_path() / "../../cuda_runtime/lib"});
+  std::vector<fs::path> found, partial;
+  const auto add = [&](const fs::path& folder) {
+    std::error_code error;
+    if (fs::path real = fs::canonical(folder, error); !error && std::ranges::count(found, real) == 0) {
+      found.push_back(std::move(real));
+    }
+  };
+  for (const fs::path& library : libraries) {
+    if (library.empty()) continue;
+    const fs::path root = library.lexically_normal().parent_path();
+    // The first two are conda's. The host's own headers, as in /usr/include, would not compile.
+    for (const char* below : {"targets/x86_64-linux/include", "targets/sbsa-linux/include", "include"}) {
+      const fs::path folder = root / below;
+      if (std::error_code ignored; MajorOfHeaders(folder) != major || fs::exists(folder / "stdio.h", ignored)) continue;
+      add(folder);
+      add(folder / "cccl");
+      // CUDA 12 has a folder for each wheel.
+      for (const char* wheel : {"cuda_cccl", "cuda_nvcc"}) {
+        if (root.filename() == "cuda_runtime") add(root.parent_path() / wheel / "include");
+      }
+      if (Holds(found, "nv/target") && Holds(found, "crt/mma.h")) return found;
+      // The wheels that PyTorch brings lack those parts. Two toolkits are never mixed.
+      if (partial.empty()) partial = found;
+      found.clear();
+    }
+  }
+  return partial;
+}
+
+std::string HeaderPackages(int major, int minor) {
+  const bool has_suffix = major == 12;
+  std::string packages;
+  for (const char* part : {"runtime", "cccl", has_suffix ? "nvcc" : "crt"}) {
+    packages += Cat(packages.empty() ? "" : " ", "'nvidia-cuda-", part, has_suffix ? "-cu12" : "", "==", major, ".",
+                    minor, ".*'");
+  }
+  return packages;
+}
 
 absl::Status OpenToolkitLibrary(const ToolkitLibrary& wanted,
                                 absl::FunctionRef<absl::Status(const SharedLibrary&)> accept) {

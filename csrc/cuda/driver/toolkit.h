@@ -23,4 +23,11 @@ struct ToolkitLibrary {
 absl::Status OpenToolkitLibrary(const ToolkitLibrary& wanted,
                                 absl::FunctionRef<absl::Status(const SharedLibrary&)> accept);
 
+// The folders that hold the headers of the toolkit that the NVRTC at `nvrtc` is from, or else of another with the same
+// major version. There may be none.
+std::vector<std::filesystem::path> FindToolkitHeaders(const std::filesystem::path& nvrtc, int major);
+
+// What pip should install to get them.
+std::string HeaderPackages(int major, int minor);
+
 }  // namespace mydev::cuda

@@ -11,6 +11,7 @@
 #include "csrc/cuda/jit/disk_cache.h"
 #include "csrc/cuda/jit/kernel_parameters.h"
 #include "csrc/cuda/jit/source_text.h"
+#include "csrc/cuda/jit/user_headers.h"
 #include "csrc/runtime/runtime.h"
 
 namespace mydev::cuda {
@@ -30,6 +31,7 @@ struct Job {
   std::vector<EmbeddedFile> headers;
   std::vector<std::string> options;
   bool want_ptx;
+  std::optional<std::string> disk_stamp = "";  // Without one, the result is not kept.
 };
 
 DiskCache& GetDiskCache() {
@@ -51,6 +53,26 @@ absl::StatusOr<int> TargetFor(int architecture) {
   return target;
 }
 
+void AddUserOptions(Job& job, int target) {
+  for (const std::string& option : job.program.options) {
+    const bool is_target = option.starts_with("-arch") || option.starts_with("--gpu-architecture");
+    const bool is_standard = option.starts_with("-std") || option.starts_with("--std");
+    std::erase_if(job.options, [&](const std::string& ours) {
+      return (is_target && ours.starts_with("-arch")) || (is_standard && ours.starts_with("-std"));
+    });
+    // A CUBIN for another generation would not load, and a virtual architecture gives none.
+    job.want_ptx |= is_target && option.find(Cat("sm_", target)) == std::string::npos;
+  }
+  job.options.insert(job.options.end(), job.program.options.begin(), job.program.options.end());
+}
+
+// A file on the disk may include any of those in memory.
+void AddUserHeaders(Job& job) {
+  job.disk_stamp = StampOfHeaders(job.program.source, job.program.options);
+  job.headers.assign(HeadersInMemory().begin(), HeadersInMemory().end());
+  for (const std::filesystem::path& folder : ToolkitHeaderFolders()) job.options.push_back("-I" + folder.string());
+}
+
 absl::StatusOr<Job> PlanJob(const Program& program, int architecture) {
   const Nvrtc& nvrtc = GetLibraries().nvrtc;
   MYDEV_REQUIRE(program.source.find('\0') == std::string::npos && program.name.find('\0') == std::string::npos,
@@ -67,6 +89,8 @@ absl::StatusOr<Job> PlanJob(const Program& program, int architecture) {
   if (!program.is_foreign && (nvrtc.major > 12 || nvrtc.minor >= 4)) job.options.emplace_back("-minimal");
   // NVRTC's own cache opens the driver and hides ptxas's log.
   if (std::pair(nvrtc.major, nvrtc.minor) >= std::pair(12, 9)) job.options.emplace_back("--no-cache");
+  AddUserOptions(job, target);
+  if (program.is_foreign && !IsSelfContained(program.source, program.options)) AddUserHeaders(job);
   return job;
 }
 
@@ -75,6 +99,7 @@ std::string CacheKey(const Job& job) {
   Digest digest;
   digest.Add(kEntryFormat).Add(Cat(nvrtc.major, ".", nvrtc.minor, " ", nvrtc.file_size));
   digest.Add(job.want_ptx ? "ptx" : "cubin").Add(job.program.source).Add(job.program.expression);
+  digest.Add(job.disk_stamp.value_or("never written"));
   for (const std::string& option : job.options) digest.Add(option);
   for (const EmbeddedFile& header : job.headers) digest.Add(header.path).Add(header.text);
   return digest.Hex();
@@ -140,7 +165,8 @@ absl::StatusOr<Binary> RunNvrtc(const Job& job) {
   if (result == NVRTC_SUCCESS && probed) result = nvrtc.GetLoweredName(program, probe.c_str(), &probe_symbol);
   const absl::StatusOr<std::string> log = ReadOutput(program, nvrtc.GetProgramLogSize, nvrtc.GetProgramLog);
   MYDEV_REQUIRE(result == NVRTC_SUCCESS, kInvalidArgument, "The kernel '", job.program.name, "' did not compile (",
-                nvrtc.GetErrorString(result), "):\n", WithoutNuls(log.value_or("")));
+                nvrtc.GetErrorString(result), "):\n", WithoutNuls(log.value_or("")),
+                CureForMissingHeader(log.value_or("")));
   MYDEV_RETURN_IF_ERROR(log.status());
 
   MYDEV_ASSIGN_OR_RETURN(std::string image, ReadOutput(program, nvrtc.GetPTXSize, nvrtc.GetPTX));
@@ -182,8 +208,7 @@ absl::StatusOr<Binary> Compile(const Program& program, int architecture) {
   MYDEV_ASSIGN_OR_RETURN(Binary binary, RunNvrtc(job));
   ++compiles;
   compile_seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  // The key does not cover files on the disk, which may be edited.
-  if (!IncludesOtherFiles(program.source, job.headers)) GetDiskCache().Write(key, ToFields(binary));
+  if (job.disk_stamp) GetDiskCache().Write(key, ToFields(binary));
   return binary;
 }
 

@@ -13,9 +13,10 @@ namespace mydev::cuda {
 
 struct Program {
   std::string source;
-  std::string expression;   // Names the kernel to NVRTC.
-  std::string name;         // Names it to people.
-  bool is_foreign = false;  // Not one of our files: it gets line numbers, and a probe for its signature.
+  std::string expression;            // Names the kernel to NVRTC.
+  std::string name;                  // Names it to people.
+  bool is_foreign = false;           // Not one of our files: it gets line numbers, and a probe for its signature.
+  std::vector<std::string> options;  // The user's, for NVRTC. They take the place of ours of the same name.
 };
 
 // As in KernelFromSource and KernelFromPrelude.

@@ -36,8 +36,41 @@ absl::Status CheckShape(const LaunchShape& shape, const LoadedKernel& kernel) {
   return absl::OkStatus();
 }
 
+absl::Status SubmitWithAttributes(CUfunction function, Stream stream, const LaunchShape& shape,
+                                  const LaunchAttributes& wanted, void** arguments) {
+  constexpr int kMaxPortableCluster = 8;
+  absl::InlinedVector<CUlaunchAttribute, 4> attributes;
+  const auto add = [&](CUlaunchAttributeID id) -> CUlaunchAttributeValue& {
+    attributes.emplace_back().id = id;
+    return attributes.back().value;
+  };
+  if (wanted.is_cooperative) add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
+  if (wanted.overlaps_previous) {
+    add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
+  }
+  if (wanted.cluster_blocks != 1) {
+    add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {static_cast<unsigned>(wanted.cluster_blocks), 1, 1};
+  }
+  if (wanted.cluster_blocks > kMaxPortableCluster) {
+    MYDEV_RETURN_IF_ERROR(MYDEV_DRIVER_CALL(stream.device, FuncSetAttribute, function,
+                                            CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1));
+  }
+  CUlaunchConfig config = {};
+  config.gridDimX = shape.grid.x;
+  config.gridDimY = shape.grid.y;
+  config.gridDimZ = shape.grid.z;
+  config.blockDimX = shape.block.x;
+  config.blockDimY = shape.block.y;
+  config.blockDimZ = shape.block.z;
+  config.sharedMemBytes = shape.shared_bytes;
+  config.hStream = NativeStream(stream);
+  config.attrs = attributes.data();
+  config.numAttrs = attributes.size();
+  return MYDEV_DRIVER_CALL(stream.device, LaunchKernelEx, &config, function, arguments, nullptr);
+}
+
 absl::Status Submit(const LoadedKernel& kernel, Stream stream, const LaunchShape& shape,
-                    absl::Span<const KernelArgument> arguments) {
+                    const LaunchAttributes& attributes, absl::Span<const KernelArgument> arguments) {
   const std::vector<size_t>& sizes = kernel.binary->parameter_sizes;
   MYDEV_REQUIRE(arguments.size() == sizes.size(), kInvalidArgument, "it takes ", sizes.size(), " arguments, but got ",
                 arguments.size());
@@ -48,6 +81,9 @@ absl::Status Submit(const LoadedKernel& kernel, Stream stream, const LaunchShape
     pointers.push_back(const_cast<void*>(arguments[i].data));
   }
   MYDEV_RETURN_IF_ERROR(CheckShape(shape, kernel));
+  if (attributes != LaunchAttributes()) {
+    return SubmitWithAttributes(kernel.function, stream, shape, attributes, pointers.data());
+  }
   return MYDEV_DRIVER_CALL(stream.device, LaunchKernel, kernel.function, shape.grid.x, shape.grid.y, shape.grid.z,
                            shape.block.x, shape.block.y, shape.block.z, shape.shared_bytes, NativeStream(stream),
                            pointers.data(), nullptr);
@@ -55,15 +91,21 @@ absl::Status Submit(const LoadedKernel& kernel, Stream stream, const LaunchShape
 
 }  // namespace
 
-absl::Status Kernel::LaunchWith(Stream stream, const LaunchShape& shape,
-                                absl::Span<const KernelArgument> arguments) const {
+absl::Status LaunchState(Kernel::State& state, Stream stream, const LaunchShape& shape,
+                         const LaunchAttributes& attributes, absl::Span<const KernelArgument> arguments) {
   if (shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0) return absl::OkStatus();
   // Autograd's threads may go on to queue work for this one.
   RegisterThread();
-  MYDEV_ASSIGN_OR_RETURN(const LoadedKernel* kernel, state_->LoadFor(stream));
-  const ActivityScope activity(ActivityKind::kKernel, state_->name(), stream);
-  MYDEV_RETURN_IF_ERROR(Submit(*kernel, stream, shape, arguments), "launching the kernel '", state_->name(), "'");
+  MYDEV_ASSIGN_OR_RETURN(const LoadedKernel* kernel, state.LoadFor(stream));
+  const ActivityScope activity(ActivityKind::kKernel, state.name(), stream);
+  MYDEV_RETURN_IF_ERROR(Submit(*kernel, stream, shape, attributes, arguments), "launching the kernel '", state.name(),
+                        "'");
   return absl::OkStatus();
+}
+
+absl::Status Kernel::LaunchWith(Stream stream, const LaunchShape& shape,
+                                absl::Span<const KernelArgument> arguments) const {
+  return LaunchState(*state_, stream, shape, {}, arguments);
 }
 
 absl::StatusOr<int64_t> Kernel::ResidentBlocks(Stream stream, int64_t block_threads) const {

@@ -8,6 +8,7 @@
 #include "csrc/cuda/jit/embedded_kernels.h"
 #include "csrc/cuda/jit/kernel_state.h"
 #include "csrc/cuda/jit/source_text.h"
+#include "csrc/cuda/jit/user_headers.h"
 #include "csrc/runtime/fork.h"
 
 namespace mydev::cuda {
@@ -94,11 +95,18 @@ absl::StatusOr<std::string> IncludeLines(std::initializer_list<std::string_view>
 }
 
 absl::StatusOr<Kernel> KernelFromSource(std::string_view source, std::string_view name) {
-  // A file on the disk may have been edited since the last time.
-  if (IncludesOtherFiles(NormalizeSource(source), EmbeddedKernelFiles())) {
-    return Kernel(std::make_shared<Kernel::State>(ProgramFromSource(source, name)));
+  return KernelFromSource(source, name, {});
+}
+
+absl::StatusOr<Kernel> KernelFromSource(std::string_view source, std::string_view name,
+                                        std::vector<std::string> options) {
+  if (options.empty() && IsSelfContained(NormalizeSource(source), options)) {
+    return GetCaches().sources.Get(source, name, ProgramFromSource);
   }
-  return GetCaches().sources.Get(source, name, ProgramFromSource);
+  // A file on the disk may have been edited since the last time. Only the disk cache can tell.
+  Program program = ProgramFromSource(source, name);
+  program.options = std::move(options);
+  return Kernel(std::make_shared<Kernel::State>(std::move(program)));
 }
 
 absl::StatusOr<Kernel> KernelFromFile(std::string_view file, std::string_view instantiation) {

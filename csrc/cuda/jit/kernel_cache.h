@@ -20,6 +20,10 @@ absl::StatusOr<std::string> IncludeLines(std::initializer_list<std::string_view>
 // As KernelFromFile, for a built-in kernel that needs several files or a few lines of glue: `prelude` holds those.
 absl::StatusOr<Kernel> KernelFromPrelude(std::string_view prelude, std::string_view instantiation);
 
+// With the user's options for NVRTC.
+absl::StatusOr<Kernel> KernelFromSource(std::string_view source, std::string_view name,
+                                        std::vector<std::string> options);
+
 struct BuiltInKernel {
   std::string prelude;
   std::string instantiation;

@@ -28,6 +28,8 @@ std::optional<DType> DTypeNamed(absl::string_view type) {
                                                              {"unsigned long long", kUInt64},
                                                              {"float", kFloat32},
                                                              {"double", kFloat64},
+                                                             {"__half", kFloat16},
+                                                             {"__nv_bfloat16", kBFloat16},
                                                              {"mydev::device::Half", kFloat16},
                                                              {"mydev::device::BFloat16", kBFloat16},
                                                              {"mydev::device::Complex<float>", kComplex64},

@@ -24,6 +24,10 @@ struct LoadedKernel {
 class Kernel::State {
  public:
   explicit State(Program program) : program_(std::move(program)) {}
+  // For code that is compiled already, and so runs on no other architecture.
+  State(int architecture, Binary binary) : program_{.name = binary.symbol} {
+    binaries_[architecture] = std::move(binary);
+  }
   // Makes no driver call: its modules are unloaded during a later load.
   ~State();
 
@@ -43,5 +47,17 @@ class Kernel::State {
   std::array<std::atomic<const LoadedKernel*>, kMaxDevices> loaded_{};
   std::atomic<bool> captured_ = false;  // A graph may replay it at any time, so it is never unloaded.
 };
+
+struct LaunchAttributes {
+  int cluster_blocks = 1;          // Along x.
+  bool is_cooperative = false;     // All of its blocks run at once.
+  bool overlaps_previous = false;  // Programmatic dependent launch.
+
+  bool operator==(const LaunchAttributes&) const = default;
+};
+
+// Kernel::LaunchWith, with attributes.
+absl::Status LaunchState(Kernel::State& state, Stream stream, const LaunchShape& shape,
+                         const LaunchAttributes& attributes, absl::Span<const KernelArgument> arguments);
 
 }  // namespace mydev::cuda

@@ -60,13 +60,15 @@ std::vector<EmbeddedFile> IncludedFiles(std::string_view source, absl::Span<cons
   return found;
 }
 
-bool IncludesOtherFiles(std::string_view source, absl::Span<const EmbeddedFile> files) {
-  const std::vector<absl::string_view> lines = absl::StrSplit(mydev::internal::Piece(source), '\n');
-  return std::ranges::any_of(lines, [&](absl::string_view line) {
-    const absl::string_view path = IncludedPath(line);
-    return !path.empty() &&
-           std::ranges::count(files, std::string_view(path.data(), path.size()), &EmbeddedFile::path) == 0;
-  });
+std::vector<std::string> OtherIncludes(std::string_view source, absl::Span<const EmbeddedFile> files) {
+  std::vector<std::string> others;
+  for (const absl::string_view line : absl::StrSplit(mydev::internal::Piece(source), '\n')) {
+    std::string path(IncludedPath(line));
+    if (!path.empty() && std::ranges::count(files, std::string_view(path), &EmbeddedFile::path) == 0) {
+      others.push_back(std::move(path));
+    }
+  }
+  return others;
 }
 
 std::string NormalizeSource(std::string_view source) {

@@ -14,8 +14,8 @@ namespace mydev::cuda {
 // Those of `files` that `source` includes, directly or not. An #include under a false #if counts too.
 std::vector<EmbeddedFile> IncludedFiles(std::string_view source, absl::Span<const EmbeddedFile> files);
 
-// Whether `source` itself includes anything but `files`, which NVRTC then looks for on the disk.
-bool IncludesOtherFiles(std::string_view source, absl::Span<const EmbeddedFile> files);
+// What `source` itself includes besides `files`, which NVRTC then looks for on the disk.
+std::vector<std::string> OtherIncludes(std::string_view source, absl::Span<const EmbeddedFile> files);
 
 // Without a byte-order mark, and with plain line ends.
 std::string NormalizeSource(std::string_view source);

@@ -23,6 +23,7 @@ IGNORED = (
     "triton.native_matmul",
     # These ask for kinds of kernel that only Triton's generator has.
     "combo_kernels",
+    "epilogue_fusion_user_defined_triton_kernel",
     "align_random_eager",
     "triton.cooperative_reductions",
     "triton.force_cooperative_reductions",

@@ -14,8 +14,6 @@ def register() -> None:
     patch("importlib.machinery:ExtensionFileLoader.create_module", feature=_FEATURE)(_import_extension)
     patch("torch._ops:_Ops.load_library", feature=_FEATURE)(_load_library)
     patch("torch.utils.cpp_extension:_jit_compile", feature=_FEATURE)(_build_extension)
-    for kernel in ("jit:JITFunction", "autotuner:Autotuner"):
-        patch(f"triton.runtime.{kernel}.run", feature=_FEATURE)(_launch_triton)
     patch("kernels._internals.backends:_backend", feature="keeping `kernels` from CUDA binaries", needs=["CPU"])(
         lambda original: sys.modules[original.__module__].CPU()
     )
@@ -50,13 +48,3 @@ def _build_extension(original: Function, name: str, sources: list[str], *args: A
     if any(str(source).endswith(".cu") for source in sources):
         raise RuntimeError(f"{_explain(f'The extension {name!r}')} torch.mydev.compile_kernel() runs CUDA C++.")
     return original(name, sources, *args, **kwargs)
-
-
-def _launch_triton(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
-    try:
-        return original(self, *args, **kwargs)
-    except RuntimeError as error:
-        if "0 active drivers" in str(error):
-            kernel = getattr(self, "base_fn", self.fn)
-            raise RuntimeError(_explain(f"{kernel.__module__}, for its Triton kernel {kernel.__name__},")) from error
-        raise

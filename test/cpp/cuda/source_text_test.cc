@@ -18,11 +18,11 @@ TEST(IncludedFiles, FollowsIncludesOnceEachAndLeavesTheRestOut) {
   EXPECT_THAT(paths, ElementsAre("a.h", "b.h"));
 }
 
-TEST(IncludesOtherFiles, SeesFilesAndMacrosThatAreNotOurs) {
+TEST(OtherIncludes, SeesFilesAndMacrosThatAreNotOurs) {
   const EmbeddedFile files[] = {{"a.h", "#include <cstdint>"}};
-  EXPECT_FALSE(IncludesOtherFiles("#include \"a.h\"\n// #include <b.h>", files));
-  EXPECT_TRUE(IncludesOtherFiles("#include \"a.h\"\n#include <b.h>", files));
-  EXPECT_TRUE(IncludesOtherFiles("#include HEADER", files));
+  EXPECT_THAT(OtherIncludes("#include \"a.h\"\n// #include <b.h>", files), ElementsAre());
+  EXPECT_THAT(OtherIncludes("#include \"a.h\"\n#include <b.h>", files), ElementsAre("b.h"));
+  EXPECT_THAT(OtherIncludes("#include HEADER", files), ElementsAre("HEADER"));
 }
 
 TEST(PtxParameterSizes, ReadsTheNamedEntryOnly) {

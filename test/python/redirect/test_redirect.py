@@ -120,12 +120,8 @@ def test_a_library_that_needs_its_own_cuda_code_is_named(run_python, tmp_path):
     subprocess.run([*compile_nothing, runtime, "-Wl,-soname,libcudart.so.99", "-xc", os.devnull], check=True)
     subprocess.run([*compile_nothing, extension, runtime], check=True)
     runtime.unlink()
-    (tmp_path / "fast_norm.py").write_text(
-        "import triton\n@triton.jit\ndef normalize(x): pass\n"
-        "tuned = triton.autotune([triton.Config({}, num_warps=n) for n in (1, 2)], key=[])(normalize)"
-    )
     code = f"""
-        import importlib.util, sys, pytest, torch, torch.utils.cpp_extension
+        import sys, pytest, torch, torch.utils.cpp_extension
 
         sys.path.insert(0, {str(tmp_path)!r})
         with pytest.raises(ImportError, match="fast_attention needs compiled CUDA code.*libcudart.so.99"):
@@ -134,10 +130,5 @@ def test_a_library_that_needs_its_own_cuda_code_is_named(run_python, tmp_path):
             torch.ops.load_library({str(extension)!r})
         with pytest.raises(RuntimeError, match="'fast_scan' needs compiled CUDA code"):
             torch.utils.cpp_extension.load("fast_scan", ["scan.cu"])
-        if importlib.util.find_spec("triton"):
-            import fast_norm
-            for kernel in fast_norm.normalize, fast_norm.tuned:
-                with pytest.raises(RuntimeError, match="fast_norm, for its Triton kernel normalize, needs compiled"):
-                    kernel[(1,)](torch.ones(1).cuda())
     """
     succeeds(run_python(code, MYDEV_REDIRECT_CUDA=1))
