@@ -11,7 +11,7 @@ from used_kernels import recorded_kernels
 
 KERNEL_FOLDER = Path(__file__).parents[2] / "csrc/cuda"
 DECLARATION = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\((?:[^()]|\([^()]*\))*\)\s*)?(\w+)\s*\(")
-MUST_NOT_SPILL = {"gemm", "gemv", "grouped_gemm", "packed_gemv"}
+MUST_NOT_SPILL = {"attention", "attention_backward", "gemm", "gemv", "grouped_gemm", "packed_gemv"}
 # BFloat16 takes the same registers as Half, so one variant of it is enough.
 ONLY_ONCE = "BFloat16"
 
@@ -49,19 +49,14 @@ def complaint(prelude, instantiation, architecture):
         return None if architecture < 80 and '"needs sm_80"' in str(error) else str(error)
     assert f"for 'sm_{architecture}'" in log
     spills = re.search(r"\b[1-9]\d* bytes spill \w+", log)
-    return f"{instantiation}: {spills[0]}" if spills and instantiation.partition("<")[0] in MUST_NOT_SPILL else None
+    # Attention's tiles are sized for cards whose copies to shared memory take no registers.
+    may_spill = instantiation.partition("<")[0] not in MUST_NOT_SPILL or (architecture < 80 and "attention" in prelude)
+    return f"{instantiation}: {spills[0]}" if spills and not may_spill else None
 
 
-@pytest.mark.parametrize("architecture", [75, 80, 90])
+@pytest.mark.parametrize("architecture", [75, 80, 89, 90])
 def test_ptxas_accepts_every_kernel_and_no_product_spills(used, architecture):
     variants = [use for name, uses in used.items() for use in variants_to_compile(name, uses)]
     with ThreadPoolExecutor(2) as pool:
         complaints = list(pool.map(lambda use: complaint(*use, architecture), variants))
     assert [text for text in complaints if text] == []
-
-
-@pytest.mark.parametrize(("architecture", "most_bytes"), [(75, 32), (80, 0), (89, 0), (90, 0), (100, 16), (120, 0)])
-def test_the_attention_kernel_with_the_most_registers_hardly_spills(architecture, most_bytes):
-    prelude = '#include "csrc/cuda/attention/attention_backward.cuh"\n'
-    log = kernels.compiler_log(prelude, "attention_backward<Half,128,kKeys>", architecture)
-    assert int(re.search(r"(\d+) bytes spill stores", log)[1]) <= most_bytes

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "csrc/cuda/attention/attention_params.h"
+#include "csrc/cuda/attention/attention_tiling.h"
 #include "csrc/cuda/driver/device_errors.h"
 #include "csrc/cuda/gemm/gemm_tiling.h"
 #include "csrc/cuda/jit/kernel_cache.h"
@@ -15,45 +16,15 @@
 namespace mydev::cuda {
 namespace {
 
-constexpr int kHeadWidths[] = {32, 64, 128, 256};
-constexpr int64_t kLeastKeysPerSplit = 256;
-
-// The narrowest kernel that holds a head and fits in shared memory.
-std::optional<int> PaddedWidth(DType dtype, int64_t width, bool backward, const DeviceProperties& card) {
-  if (dtype != DType::kFloat32 && dtype != DType::kFloat16 && dtype != DType::kBFloat16) return std::nullopt;
-  for (const int padded : kHeadWidths) {
-    const int shared_bytes = device::AttentionSharedBytes(padded, ElementSize(dtype), backward);
-    if (padded >= width && shared_bytes <= card.max_shared_memory_per_block) return padded;
-  }
-  return std::nullopt;
-}
-
-int64_t HeadWidth(const AttentionProblem& problem) { return std::max(problem.key.size(3), problem.value.size(3)); }
-int64_t GroupSize(const AttentionProblem& problem) { return problem.query.size(1) / problem.key.size(1); }
-
-int64_t Sequences(const AttentionProblem& problem) {
-  return problem.packed ? problem.packed->count : problem.query.size(0);
-}
-int64_t Queries(const AttentionProblem& problem) {
-  return problem.packed ? problem.packed->max_queries : problem.query.size(2);
-}
-int64_t Keys(const AttentionProblem& problem) {
-  return problem.packed ? problem.packed->max_keys : problem.key.size(2);
-}
-
-int64_t VisibleKeys(const AttentionProblem& problem) {
-  return problem.causal ? std::min(Keys(problem), Queries(problem)) : Keys(problem);
-}
-
-// The padded width, or why no kernel takes the problem.
-absl::StatusOr<int> RequireKernel(const AttentionProblem& problem, bool backward, const DeviceProperties& card) {
-  const std::optional<int> width = PaddedWidth(problem.query.dtype(), HeadWidth(problem), backward, card);
-  MYDEV_REQUIRE(width, kInvalidArgument, "there is no fused kernel for ", Name(problem.query.dtype()),
-                " heads of width ", HeadWidth(problem),
+// Or why no kernel takes the problem.
+absl::StatusOr<AttentionTiling> RequireTiling(const AttentionProblem& problem, AttentionPass pass, Stream stream) {
+  const std::optional<AttentionTiling> tiling = TileAttention(problem, pass, GetEngine().properties(stream.device));
+  MYDEV_REQUIRE(tiling, kInvalidArgument, "there is no fused kernel for ", Name(problem.query.dtype()),
+                " heads of width ", problem.width(),
                 " on this device. Call scaled_dot_product_attention, which then uses plain math.");
-  MYDEV_REQUIRE(GroupSize(problem) * std::max(Queries(problem), Keys(problem)) < kMaxGemmSize / 2, kInvalidArgument,
+  MYDEV_REQUIRE(problem.group() * std::max(problem.queries(), problem.keys()) < kMaxGemmSize / 2, kInvalidArgument,
                 "the sequences are too long");
-  return *width;
+  return *tiling;
 }
 
 device::HeadTensor Describe(const Tensor& tensor) {
@@ -103,8 +74,8 @@ absl::StatusOr<device::FlexParams> DescribeFlex(const device::AttentionParams& c
   MYDEV_REQUIRE(std::max(flex.tensors.size(), flex.numbers.size()) <= device::kMaxCaptures, kInvalidArgument,
                 "the mods capture too many values");
   device::FlexParams params = {
-      common, Describe(flex.blocks), MakeDivider<int32_t>(std::min(flex.block_queries, Queries(problem))),
-      MakeDivider<int32_t>(std::min(flex.block_keys, Keys(problem))),
+      common, Describe(flex.blocks), MakeDivider<int32_t>(std::min(flex.block_queries, problem.queries())),
+      MakeDivider<int32_t>(std::min(flex.block_keys, problem.keys())),
       flex.grad_log_sum_exp ? Describe(flex.grad_log_sum_exp->Unsqueeze(3)) : device::HeadTensor{}};
   for (device::CapturedTensor* captured = params.captures.tensors; const Tensor& tensor : flex.tensors) {
     MYDEV_REQUIRE(tensor.rank() <= device::kMaxCapturedRank, kInvalidArgument,
@@ -120,8 +91,7 @@ absl::StatusOr<device::FlexParams> DescribeFlex(const device::AttentionParams& c
 
 // A problem that kernels can read. It keeps alive the copies that this took.
 struct Launcher {
-  static absl::StatusOr<Launcher> For(AttentionProblem problem, int width, bool backward, Stream stream) {
-    const int64_t group = GroupSize(problem);
+  static absl::StatusOr<Launcher> For(AttentionProblem problem, bool backward, Stream stream) {
     for (Tensor* input : {&problem.query, &problem.key, &problem.value}) {
       MYDEV_ASSIGN_OR_RETURN(*input, WithAlignedVectors(*input, 3, stream));
     }
@@ -137,23 +107,32 @@ struct Launcher {
         .bias = problem.bias ? Describe(problem.bias->Expand(scores)) : device::HeadTensor{},
         .out = Describe(problem.out),
         .log_sum_exp = Describe(problem.log_sum_exp.Unsqueeze(3)),
-        .group = MakeDivider<int32_t>(group),
-        .key_heads = static_cast<int32_t>(problem.key.size(1)),
-        .rows = static_cast<int32_t>(group * Queries(problem)),
-        .keys = static_cast<int32_t>(Keys(problem)),
+        .group = MakeDivider<int32_t>(problem.group()),
+        .key_heads = MakeDivider<int32_t>(problem.key.size(1)),
+        .rows = static_cast<int32_t>(problem.rows()),
+        .keys = static_cast<int32_t>(problem.keys()),
         .scale = static_cast<float>(problem.scale),
         .causal = problem.causal,
         .drop_below = static_cast<uint32_t>(std::lround(problem.dropout * 65536)),
         .keep_scale = problem.dropout < 1 ? static_cast<float>(1 / (1 - problem.dropout)) : 0,
         .seed = DataOf<uint64_t>(problem.seed),
         .offset = DataOf<uint64_t>(problem.offset)};
-    const int64_t heads = Sequences(problem) * params.key_heads;
-    return Launcher{params, query.dtype(), width, heads, backward, std::move(problem)};
+    return Launcher{params, query.dtype(), backward, std::move(problem)};
   }
 
-  int64_t Blocks(int64_t own_length) const { return heads * CeilDiv(own_length, device::kOwnRows); }
-  LaunchShape Shape(int64_t blocks) const {
-    return {{blocks}, {device::kAttentionThreads}, device::AttentionSharedBytes(width, ElementSize(dtype), backward)};
+  // Launches `copies` blocks for each tile of a pass's own rows or keys.
+  template <class... Arguments>
+  absl::Status LaunchTiles(AttentionPass pass, const AttentionTiling& tiling, int64_t copies, Stream stream,
+                           const Arguments&... arguments) {
+    const bool owns_keys = pass == AttentionPass::kKeyGradients;
+    const int64_t tiles = CeilDiv(owns_keys ? params.keys : params.rows, tiling.own);
+    params.tiles = MakeDivider<int32_t>(std::max<int64_t>(tiles, 1));
+    std::string others =
+        Cat(",", tiling.width, ",", tiling.own, ",", tiling.streamed, tiling.tensor_cores ? ",true" : ",false");
+    if (backward) others += owns_keys ? ",kKeys" : ",kRows";
+    return Launch(backward ? "attention_backward" : "attention", others,
+                  {{problem.key_heads() * tiles * copies}, {32 * tiling.warps}, SharedBytes(tiling, dtype, pass)},
+                  stream, arguments...);
   }
 
   // Launches the problem's variant of a kernel, whose other template arguments are the dtype and then `others`.
@@ -183,58 +162,38 @@ struct Launcher {
 
   device::AttentionParams params;
   DType dtype;
-  int width;
-  int64_t heads;  // Of keys, over the whole batch.
   bool backward;
   AttentionProblem problem;
 };
 
-std::optional<AttentionTiling> PlanFlash(const AttentionProblem& problem, const DeviceProperties& card) {
-  const std::optional<int> width = PaddedWidth(problem.query.dtype(), HeadWidth(problem), /*backward=*/false, card);
-  if (!width) return std::nullopt;
-  return AttentionTiling{*width, 1, RoundUp(VisibleKeys(problem), device::kOwnRows)};
-}
-
-// Decoding has too few rows to fill the card, so the keys are shared out too.
-std::optional<AttentionTiling> PlanFlashDecoding(const AttentionProblem& problem, const DeviceProperties& card) {
-  const int64_t rows = GroupSize(problem) * Queries(problem);
-  const int64_t blocks = Sequences(problem) * problem.key.size(1) * CeilDiv(rows, device::kOwnRows);
-  const int64_t keys = VisibleKeys(problem);
-  const int64_t wanted = std::min(2 * card.multiprocessors / blocks, keys / kLeastKeysPerSplit);
-  const std::optional<AttentionTiling> whole = PlanFlash(problem, card);
-  if (!whole || wanted < 2 || (problem.packed && !problem.packed->may_split)) return std::nullopt;
-  const int64_t keys_per_split = RoundUp(CeilDiv(keys, wanted), device::kOwnRows);
-  return AttentionTiling{whole->width, CeilDiv(keys, keys_per_split), keys_per_split};
-}
-
 absl::Status RunFlash(const AttentionProblem& problem, const AttentionTiling& tiling, Stream stream) {
-  MYDEV_ASSIGN_OR_RETURN(const Launcher launcher, Launcher::For(problem, tiling.width, /*backward=*/false, stream));
-  const device::AttentionParams& params = launcher.params;
-  const LaunchShape shape = launcher.Shape(launcher.Blocks(params.rows) * tiling.splits);
-  device::AttentionSplits splits = {static_cast<int32_t>(tiling.splits), static_cast<int32_t>(tiling.keys_per_split)};
+  MYDEV_ASSIGN_OR_RETURN(Launcher launcher, Launcher::For(problem, /*backward=*/false, stream));
+  device::AttentionSplits splits = {{MakeDivider<int32_t>(tiling.splits)}, static_cast<int32_t>(tiling.keys_per_part)};
   const auto attend = [&] {
-    return launcher.Launch("attention", Cat(",", launcher.width), shape, stream, splits, problem.random);
+    return launcher.LaunchTiles(AttentionPass::kForward, tiling, tiling.splits, stream, splits, problem.random);
   };
-  if (splits.count == 1) return attend();
+  if (tiling.splits == 1) return attend();
 
-  const int64_t rows = launcher.heads * params.rows;
+  const int64_t rows = problem.key_heads() * problem.rows();
   MYDEV_ASSIGN_OR_RETURN(const Tensor partials,
-                         Empty({rows * splits.count * (launcher.width + 2)}, DType::kFloat32, stream));
+                         Empty({rows * tiling.splits * (tiling.width + 2)}, DType::kFloat32, stream));
   splits.outs = static_cast<float*>(partials.data());
-  splits.softmaxes = reinterpret_cast<device::SplitSoftmax*>(splits.outs + rows * splits.count * launcher.width);
+  splits.softmaxes = reinterpret_cast<device::SplitSoftmax*>(splits.outs + rows * tiling.splits * tiling.width);
   MYDEV_RETURN_IF_ERROR(attend());
-  return launcher.Launch("attention_merge", "", {{rows}, {launcher.width}}, stream, splits);
+  return launcher.Launch("attention_merge", "", {{rows}, {32}}, stream, splits, tiling.width);
 }
 
 constexpr Candidate<AttentionProblem, AttentionTiling> kAttentionCandidates[] = {
-    {"flash decoding", PlanFlashDecoding, RunFlash},
+    {"decoding", PlanDecoding, RunFlash},
+    {"split keys", PlanSplitKeys, RunFlash},
     {"flash", PlanFlash, RunFlash},
 };
 
 }  // namespace
 
 bool HasAttentionKernel(DType dtype, int64_t width, bool backward, int device) {
-  return PaddedWidth(dtype, width, backward, GetEngine().properties(device)).has_value();
+  const AttentionPass pass = backward ? AttentionPass::kKeyGradients : AttentionPass::kForward;
+  return SmallTiles(dtype, width, pass, GetEngine().properties(device)).has_value();
 }
 
 Plans<AttentionProblem, AttentionTiling> Candidates(const AttentionProblem& problem, const DeviceProperties& card) {
@@ -242,32 +201,30 @@ Plans<AttentionProblem, AttentionTiling> Candidates(const AttentionProblem& prob
 }
 
 absl::Status Attention(AttentionProblem problem, const device::PhiloxState& random, Stream stream) {
-  const DeviceProperties& card = GetEngine().properties(stream.device);
-  MYDEV_RETURN_IF_ERROR(RequireKernel(problem, /*backward=*/false, card).status());
+  MYDEV_RETURN_IF_ERROR(RequireTiling(problem, AttentionPass::kForward, stream).status());
   problem.random = random;
-  return Candidates(problem, card).front().Run(stream);
+  return Candidates(problem, GetEngine().properties(stream.device)).front().Run(stream);
 }
 
 absl::Status AttentionBackward(const Tensor& grad_query, const Tensor& grad_key, const Tensor& grad_value,
                                const Tensor& grad_out, const AttentionProblem& problem, Stream stream) {
-  MYDEV_ASSIGN_OR_RETURN(const int width,
-                         RequireKernel(problem, /*backward=*/true, GetEngine().properties(stream.device)));
-  MYDEV_ASSIGN_OR_RETURN(const Launcher launcher, Launcher::For(problem, width, /*backward=*/true, stream));
+  using enum AttentionPass;
+  MYDEV_ASSIGN_OR_RETURN(const AttentionTiling rows, RequireTiling(problem, kQueryGradient, stream));
+  MYDEV_ASSIGN_OR_RETURN(const AttentionTiling keys, RequireTiling(problem, kKeyGradients, stream));
+  MYDEV_ASSIGN_OR_RETURN(Launcher launcher, Launcher::For(problem, /*backward=*/true, stream));
   MYDEV_ASSIGN_OR_RETURN(const Tensor aligned_grad_out, WithAlignedVectors(grad_out, 3, stream));
-  const device::AttentionParams& params = launcher.params;
-  MYDEV_ASSIGN_OR_RETURN(
-      const BufferPtr summaries,
-      AllocateBuffer(launcher.Blocks(params.rows) * device::kOwnRows * sizeof(device::RowSummary), stream));
-  const device::AttentionGradients gradients = {Describe(aligned_grad_out), Describe(grad_query), Describe(grad_key),
+  const int64_t padded_rows = RoundUp(problem.rows(), rows.own);
+  MYDEV_ASSIGN_OR_RETURN(const BufferPtr summaries,
+                         AllocateBuffer(problem.key_heads() * padded_rows * sizeof(device::RowSummary), stream));
+  const device::AttentionGradients gradients = {Describe(aligned_grad_out),
+                                                Describe(grad_query),
+                                                Describe(grad_key),
                                                 Describe(grad_value),
-                                                static_cast<device::RowSummary*>(summaries->data())};
-  const auto run = [&](std::string_view own_axis, int64_t length) -> absl::Status {
-    const int64_t parts = CeilDiv(launcher.width, device::kMaxGradientColumns);
-    return launcher.Launch("attention_backward", Cat(",", launcher.width, ",", own_axis),
-                           launcher.Shape(launcher.Blocks(length) * parts), stream, gradients);
-  };
-  MYDEV_RETURN_IF_ERROR(run("kRows", params.rows));
-  return run("kKeys", params.keys);
+                                                static_cast<device::RowSummary*>(summaries->data()),
+                                                static_cast<int32_t>(padded_rows)};
+  const int parts = device::GradientParts(rows.width);
+  MYDEV_RETURN_IF_ERROR(launcher.LaunchTiles(kQueryGradient, rows, parts, stream, gradients));
+  return launcher.LaunchTiles(kKeyGradients, keys, parts, stream, gradients);
 }
 
 }  // namespace mydev::cuda

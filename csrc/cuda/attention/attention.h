@@ -1,6 +1,7 @@
 // softmax(scale * query key^T + bias) value, in memory that is linear in the lengths.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -61,12 +62,25 @@ struct AttentionProblem {
   // One of these may take the place of a bias, `causal` and dropout.
   std::optional<PackedSequences> packed = {};
   std::optional<FlexMods> flex = {};
+  bool allow_tf32 = false;
+
+  int64_t width() const { return std::max(key.size(3), value.size(3)); }
+  int64_t group() const { return query.size(1) / key.size(1); }
+  int64_t key_heads() const { return (packed ? packed->count : query.size(0)) * key.size(1); }  // Of all sequences.
+  int64_t queries() const { return packed ? packed->max_queries : query.size(2); }
+  int64_t rows() const { return group() * queries(); }
+  int64_t keys() const { return packed ? packed->max_keys : key.size(2); }
 };
 
+// The words are those of attention_params.h.
 struct AttentionTiling {
   int width;  // To which heads are padded with zeros.
-  int64_t splits;
-  int64_t keys_per_split;
+  int own;
+  int streamed;
+  bool tensor_cores = false;
+  int64_t warps = 4;
+  int64_t splits = 1;
+  int64_t keys_per_part = 0;
 };
 
 inline constexpr int kAttentionDraws = 4;  // To reserve for each thread, with dropout.
@@ -74,7 +88,7 @@ inline constexpr int kAttentionDraws = 4;  // To reserve for each thread, with d
 // `width` is the larger of the keys' and the values'.
 bool HasAttentionKernel(DType dtype, int64_t width, bool backward, int device);
 
-// For the forward pass. The backward pass has one kernel.
+// For the forward pass.
 Plans<AttentionProblem, AttentionTiling> Candidates(const AttentionProblem& problem, const DeviceProperties& card);
 
 absl::Status Attention(AttentionProblem problem, const device::PhiloxState& random, Stream stream);

@@ -31,58 +31,66 @@ MYDEV_INLINE RowSummary summarize(const AttentionHead<T, kWidth, Variant>& head,
 
 // Queries and keys give the scores; the output's gradient and the values give the weights' gradient. The pass that owns
 // keys is the transpose of the one that owns rows. Blocks count parts of the width, then tiles, then key heads.
-template <class T, int kWidth, HeadAxis kOwn, class Variant = DenseHead<T>>
+template <class T, int kWidth, int kOwnCount, int kStreamed, bool kTensorCores, HeadAxis kOwn,
+          class Variant = DenseHead<T>>
 __global__ void __launch_bounds__(kAttentionThreads)
     attention_backward(const __grid_constant__ typename Variant::Params params,
                        const __grid_constant__ AttentionGradients gradients) {
-  using Products = AttentionProducts<T>;
-  using Tile = SwizzledTile<T, kWidth>;
+  using Products = AttentionProducts<T, kTensorCores>;
+  using Tile = PaddedTile<T, kWidth>;
   constexpr bool kOwnsRows = kOwn == kRows;
   constexpr HeadAxis kOther = kOwnsRows ? kKeys : kRows;
-  constexpr int kStreamed = StreamedRows(kWidth, sizeof(T), true);
-  constexpr int kColumns = kWidth < kMaxGradientColumns ? kWidth : kMaxGradientColumns;
-  constexpr int kParts = kWidth / kColumns;
-  // Two gradients of the full width leave no registers for the addresses of an unrolled copy.
-  constexpr int kUnroll = !kOwnsRows && kColumns == kMaxGradientColumns ? 1 : 4;
+  constexpr int kParts = GradientParts(kWidth);
+  constexpr int kColumns = kWidth / kParts;
+  constexpr int kStrips = kOwnCount / kStrip / (kAttentionThreads / 32);
   extern __shared__ __align__(128) uint8_t attention_shared[];
-  const Tile own[2] = {reinterpret_cast<T*>(attention_shared),
-                       reinterpret_cast<T*>(attention_shared) + kOwnRows * kWidth};
-  const auto streamed = [&](int stage, int i) {
-    return Tile{own[1].data + (kOwnRows + (2 * stage + i) * kStreamed) * kWidth};
+  const Tile shared{reinterpret_cast<T*>(attention_shared)};
+  const int warp_first = threadIdx.x / 32 * kStrips * kStrip;
+  const auto own = [&](int i, int line) { return shared.from(i * kOwnCount + line); };
+  const auto streamed = [&](int stage, int i) { return shared.from(2 * kOwnCount + (2 * stage + i) * kStreamed); };
+  // Rows' summaries ride in the padding of the queries' tile.
+  const auto summary_in = [](Tile queries, int line) {
+    return reinterpret_cast<RowSummary*>(queries.at(line, kWidth));
   };
 
-  const int tiles = ((kOwnsRows ? params.rows : params.keys) + kOwnRows - 1) / kOwnRows;
   const int first_column = blockIdx.x % kParts * kColumns;
-  const int block_first = blockIdx.x / kParts % tiles * kOwnRows;
-  const int first = block_first + warp_first_row();
-  const int head_index = blockIdx.x / kParts / tiles;
+  int head_index = blockIdx.x / kParts;
+  // Under a causal mask the last rows and the first keys have the most work, so they start first.
+  const int tile = params.tiles.split(head_index);
+  const int block_first = (kOwnsRows ? params.tiles.divisor - 1 - tile : tile) * kOwnCount;
+  const int first = block_first + warp_first;
   const AttentionHead<T, kWidth, Variant> head(params, head_index);
   if (Variant::kHasIdleBlocks && block_first >= head.length(kOwn)) return;
-  const int end = head.end(kOwn, block_first + kOwnRows);
-  const auto next_tile = [&](int position) { return head.next(kOwn, block_first, position, kStreamed, end); };
+  RowSummary* const summaries = gradients.summaries + int64_t{head_index} * gradients.padded_rows;
+  const int end = head.end(kOwn, block_first + kOwnCount);
+  const auto next_tile = [&](int position) {
+    return head.next(kOwn, block_first, kOwnCount, position, kStreamed, end);
+  };
   const int begin = next_tile(head.begin(kOwn, block_first));
+  const auto scored = head.source(kOwnsRows ? params.key : params.query, kOther);
+  const auto mixed = head.source(kOwnsRows ? params.value : gradients.out, kOther);
   const auto start_copy = [&](int stage, int position) {
     if (position >= end) return;
-    head.template copy<kStreamed, kUnroll>(streamed(stage, 0), kOwnsRows ? params.key : params.query, kOther, position);
-    head.template copy<kStreamed, kUnroll>(streamed(stage, 1), kOwnsRows ? params.value : gradients.out, kOther,
-                                           position);
+    head.template copy<kStreamed>(streamed(stage, 0), scored, position);
+    head.template copy<kStreamed>(streamed(stage, 1), mixed, position);
+    if (!kOwnsRows && threadIdx.x < kStreamed) {
+      copy_async(summary_in(streamed(stage, 0), threadIdx.x), summaries + position + threadIdx.x, true);
+    }
   };
-  head.template copy<kOwnRows>(own[0], kOwnsRows ? params.query : params.key, kOwn, block_first);
-  head.template copy<kOwnRows>(own[1], kOwnsRows ? gradients.out : params.value, kOwn, block_first);
+  head.template copy<kOwnCount>(own(0, 0), head.source(kOwnsRows ? params.query : params.key, kOwn), block_first);
+  head.template copy<kOwnCount>(own(1, 0), head.source(kOwnsRows ? gradients.out : params.value, kOwn), block_first);
   start_copy(0, begin);
   commit_copies();
 
-  RowSummary* summaries =
-      gradients.summaries + int64_t{head_index} * ((params.rows + kOwnRows - 1) / kOwnRows * kOwnRows);
-  RowSummary own_summaries[2];
-  float totals[2] = {};
-  if constexpr (kOwnsRows) {
-#pragma unroll
-    for (int i = 0; i < 2; ++i) own_summaries[i] = summarize(head, params, gradients.out, first + lane_row(2 * i));
+#pragma unroll 1
+  for (int i = 0; kOwnsRows && i < 2 * kStrips; ++i) {
+    const RowSummary summary = summarize(head, params, gradients.out, first + lane_row(2 * i));
+    if (threadIdx.x % 4 == 0) *summary_in(own(0, warp_first), lane_row(2 * i)) = summary;
   }
 
-  float gradient[kColumns / 8][4] = {};
-  float value_gradient[kColumns / 8][4] = {};
+  float totals[kStrips][2] = {};
+  float gradient[kStrips][kColumns / 8][4] = {};
+  float value_gradient[kStrips][kColumns / 8][4] = {};
 #pragma unroll 1
   for (int position = begin, stage = 0, next; position < end; position = next, stage ^= 1) {
     next = next_tile(position + kStreamed);
@@ -90,52 +98,77 @@ __global__ void __launch_bounds__(kAttentionThreads)
     start_copy(stage ^ 1, next);
     commit_copies();
     if (first >= head.length(kOwn)) continue;
-    const int first_row = kOwnsRows ? first : position;
-    const int first_key = kOwnsRows ? position : first;
-    const uint32_t kept = params.drop_below == 0 ? ~0u
-                                                 : head.template kept_weights<kOwn, kStreamed / 8>(
-                                                       *params.seed, *params.offset, first_row, first_key);
-    float weights[kStreamed / 8][4] = {};
-    float score_gradients[kStreamed / 8][4] = {};
-    Products::dot_rows(weights, own[0], warp_first_row(), streamed(stage, 0));
-    float products[kStreamed / 8][4];
-    if constexpr (Variant::kModifiesScores)
-      for_each_sum(products, [&](float& copy, int j, int e) { copy = weights[j][e]; });
-    head.template finish_scores<kOwn>(weights, first_row, first_key);
-    Products::dot_rows(score_gradients, own[1], warp_first_row(), streamed(stage, 1));
-    for_each_sum(weights, [&](float& weight, int j, int e) {
-      const RowSummary row = kOwnsRows ? own_summaries[e / 2] : summaries[position + lane_column(j, e)];
-      const float keep = kept >> (4 * j + e) & 1 ? params.keep_scale : 0;
-      weight = exp_relative(weight, row.log_sum_exp, row.log2_excess);
-      if constexpr (kOwnsRows) totals[e / 2] += weight;
-      score_gradients[j][e] = weight * (keep * score_gradients[j][e] - row.delta);
-      weight *= keep;
-    });
-    if constexpr (Variant::kModifiesScores) {
-      // Captured tensors get their share once, in the pass whose weights are normalised.
-      head.template backpropagate<kOwn>(score_gradients, products, first_row, first_key,
-                                        !kOwnsRows && first_column == 0);
+    const auto first_row = [&](int s) { return kOwnsRows ? first + kStrip * s : position; };
+    const auto first_key = [&](int s) { return kOwnsRows ? position : first + kStrip * s; };
+    const Tile summary_rows{opaque_shared(
+        (kOwnsRows ? own(0, warp_first + lane_row(0)) : streamed(stage, 0).from(lane_column(0, 0))).data)};
+    const auto summary_of = [&](int s, int j, int e) -> const RowSummary& {
+      return *summary_in(summary_rows, kOwnsRows ? kStrip * s + e / 2 * 8 : 8 * j + e % 2);
+    };
+    float weights[kStrips][kStreamed / 8][4] = {};
+    float products[kStrips][kStreamed / 8][4];
+    Products::dot_rows(weights, own(0, warp_first), streamed(stage, 0));
+#pragma unroll
+    for (int s = 0; s < kStrips; ++s) {
+      if constexpr (Variant::kModifiesScores) {
+        for_each_sum(products[s], [&](float& copy, int j, int e) { copy = weights[s][j][e]; });
+      }
+      head.template finish_scores<kOwn>(weights[s], first_row(s), first_key(s));
+      for_each_sum(weights[s], [&](float& weight, int j, int e) {
+        const RowSummary& row = summary_of(s, j, e);
+        weight = exp_relative(weight, row.log_sum_exp, kOwnsRows ? 0 : row.log2_excess);
+        if constexpr (kOwnsRows) totals[s][e / 2] += weight;
+      });
+    }
+    float score_gradients[kStrips][kStreamed / 8][4] = {};
+    Products::dot_rows(score_gradients, own(1, warp_first), streamed(stage, 1));
+#pragma unroll
+    for (int s = 0; s < kStrips; ++s) {
+      uint32_t kept;
+      if (params.drop_below != 0) {
+        kept =
+            head.template kept_weights<kOwn, kStreamed / 8>(*params.seed, *params.offset, first_row(s), first_key(s));
+        drop(score_gradients[s], kept);
+      }
+      for_each_sum(score_gradients[s], [&](float& sum, int j, int e) {
+        sum = weights[s][j][e] * (params.keep_scale * sum - summary_of(s, j, e).delta);
+      });
+      if (!kOwnsRows && params.drop_below != 0) drop(weights[s], kept);
+      if constexpr (Variant::kModifiesScores) {
+        // Captured tensors get their share once, in the pass whose weights are normalised.
+        head.template backpropagate<kOwn>(score_gradients[s], products[s], first_row(s), first_key(s),
+                                          !kOwnsRows && first_column == 0);
+      }
     }
     if constexpr (!kOwnsRows) Products::mix_rows(value_gradient, weights, streamed(stage, 1), first_column);
     Products::mix_rows(gradient, score_gradients, streamed(stage, 0), first_column);
   }
   await_copies<0>();
 
-  float factors[2] = {params.scale, params.scale};
-  if constexpr (kOwnsRows) {
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const float total = quad_sum(totals[i]);
-      if (::fabsf(own_summaries[i].log_sum_exp) >= kCoarseLogSumExp && total > 0) {
-        own_summaries[i].log2_excess = ::log2f(total);
-        factors[i] /= total;
+  for (int s = 0; s < kStrips; ++s) {
+    const int strip = first + kStrip * s;
+    const Tile staging = own(0, warp_first + kStrip * s);
+    float factors[2] = {params.scale, params.scale};
+    if constexpr (kOwnsRows) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        RowSummary summary = *summary_in(staging, lane_row(2 * i));
+        const float total = quad_sum(totals[s][i]);
+        if (::fabsf(summary.log_sum_exp) >= kCoarseLogSumExp && total > 0) {
+          summary.log2_excess = ::log2f(total);
+          factors[i] /= total;
+        }
+        if (first_column == 0 && threadIdx.x % 4 == 0) summaries[strip + lane_row(2 * i)] = summary;
       }
-      if (first_column == 0 && threadIdx.x % 4 == 0) summaries[first + lane_row(2 * i)] = own_summaries[i];
+    } else {
+      for_each_sum(value_gradient[s], [&](float& sum, int, int) { sum *= params.keep_scale; });
+      head.template write<Products>(gradients.value, kKeys, strip, first_column, value_gradient[s], staging);
     }
+    for_each_sum(gradient[s], [&](float& sum, int, int e) { sum *= factors[e / 2]; });
+    head.template write<Products>(kOwnsRows ? gradients.query : gradients.key, kOwn, strip, first_column, gradient[s],
+                                  staging);
   }
-  for_each_sum(gradient, [&](float& sum, int, int e) { sum *= factors[e / 2]; });
-  head.write(kOwnsRows ? gradients.query : gradients.key, kOwn, first, first_column, gradient, own[0]);
-  if constexpr (!kOwnsRows) head.write(gradients.value, kKeys, first, first_column, value_gradient, own[1]);
 }
 
 }  // namespace mydev::device

@@ -8,22 +8,17 @@
 
 namespace mydev::device {
 
-// A block keeps 64 rows (or keys) of its own, 16 for each warp, while the keys (or rows) stream past in tiles.
+// A block keeps 64 or 128 rows (or keys) of its own, one or two strips for each warp, while the keys (or rows) stream
+// past in tiles. For decoding it keeps one strip, and has up to four warps that each stream keys of their own.
 constexpr int kAttentionThreads = 128;
-constexpr int kOwnRows = 64;
-// A gradient's block sums at most this many of a head's columns, to stay within the registers.
-constexpr int kMaxGradientColumns = 128;
+constexpr int kStrip = 16;
+constexpr int kMaxStreamed = 64;  // A multiple of every tile.
 
-// Wider elements mean ordinary cores, whose unrolled loops would grow too long with more.
-constexpr int StreamedRows(int width, int element_size, bool backward) {
-  const int rows = (backward ? 8192 : 16384) / (width * element_size);
-  const int most = 128 / element_size;
-  return rows < 16 ? 16 : rows > most ? most : rows;
-}
+// The blocks that share a head's columns, each summing at most 128 of a gradient's, to stay within the registers.
+constexpr int GradientParts(int width) { return (width + 127) / 128; }
 
-constexpr int AttentionSharedBytes(int width, int element_size, bool backward) {
-  return (backward ? 2 : 1) * (kOwnRows + 2 * StreamedRows(width, element_size, backward)) * width * element_size;
-}
+// A tile's rows are an odd number of vectors apart in shared memory, so that eight of them meet all banks.
+constexpr int TileRowBytes(int width, int element_size) { return width * element_size + 16; }
 
 // [batch, heads, length, width]. Inputs, apart from the bias, have contiguous rows that start on 16-byte boundaries.
 struct HeadTensor {
@@ -44,7 +39,8 @@ struct AttentionParams {
   HeadTensor out;
   HeadTensor log_sum_exp;  // Float, of width 1.
   Divider<int32_t> group;
-  int32_t key_heads;
+  Divider<int32_t> key_heads;
+  Divider<int32_t> tiles;  // Of a key head's own rows or keys.
   int32_t rows;
   int32_t keys;
   float scale;
@@ -107,12 +103,16 @@ struct alignas(8) SplitSoftmax {
   float total;
 };
 
-// With more than one split, each writes [batch and key head][row][split] results for attention_merge.
-struct AttentionSplits {
-  int32_t count;
-  int32_t keys_per_split;
+// Results over `count` parts of the keys: [row][part], with rows counted over all key heads.
+struct PartialResults {
+  Divider<int32_t> count;
   float* outs;
   SplitSoftmax* softmaxes;
+};
+
+// With more than one split, each block writes partial results for attention_merge.
+struct AttentionSplits : PartialResults {
+  int32_t keys_per_part;  // Of a block or, when decoding, of a warp.
 };
 
 // What the backward pass needs of each row.
@@ -127,7 +127,8 @@ struct AttentionGradients {
   HeadTensor query;
   HeadTensor key;
   HeadTensor value;
-  RowSummary* summaries;  // [batch and key head][rows, rounded up to whole blocks].
+  RowSummary* summaries;  // [batch and key head][padded_rows]
+  int32_t padded_rows;    // Whole blocks.
 };
 
 }  // namespace mydev::device

@@ -43,11 +43,10 @@ class FlexHead : public DenseHead<T, FlexParams> {
 
   MYDEV_INLINE FlexHead(const FlexParams& params, int index) : Dense(params, index) {}
 
-  MYDEV_INLINE int next(HeadAxis own, int first, int position, int step, int stop) const {
+  MYDEV_INLINE int next(HeadAxis own, int first, int count, int position, int step, int stop) const {
 #pragma unroll 1
     for (; position < stop; position += step) {
-      const unsigned found =
-          own == kRows ? states(first, kOwnRows, position, step) : states(position, step, first, kOwnRows);
+      const unsigned found = own == kRows ? states(first, count, position, step) : states(position, step, first, count);
       if (found != 1u << kEmptyBlock) break;
     }
     return position;
@@ -55,7 +54,7 @@ class FlexHead : public DenseHead<T, FlexParams> {
 
   MYDEV_INLINE float grad_log_sum_exp(int row) const {
     const HeadTensor& gradient = params_.grad_log_sum_exp;
-    return gradient.data != nullptr ? *Dense::template row_of<float>(gradient, kRows, row) : 0;
+    return gradient.data != nullptr ? *Dense::template dense_row<float>(gradient, row) : 0;
   }
 
   template <HeadAxis kOwn, int kTiles>

@@ -39,23 +39,24 @@ class PackedHead : public DenseHead<T, PackedParams> {
 
   MYDEV_INLINE int length(HeadAxis axis) const { return axis == kRows ? rows_ : keys_; }
 
-  template <class Element = T>
-  MYDEV_INLINE Element* row_of(const HeadTensor& tensor, HeadAxis axis, int row) const {
-    if (axis == kRows || params_.pages == nullptr) {
-      return Dense::template row_of<Element>(tensor, axis, row) +
-             (axis == kRows ? first_query_ : first_key_) * tensor.row_stride;
-    }
+  MYDEV_INLINE int64_t head_offset(const HeadTensor& tensor, HeadAxis axis) const {
+    if (is_paged(axis)) return head_ * tensor.head_stride;
+    return Dense::head_offset(tensor, axis) + (axis == kRows ? first_query_ : first_key_) * tensor.row_stride;
+  }
+  MYDEV_INLINE int64_t row_offset(const HeadTensor& tensor, HeadAxis axis, int row) const {
+    if (!is_paged(axis)) return Dense::row_offset(tensor, axis, row);
     const bool exists = row < keys_;
     const int place = params_.page_size.split(row);
     int page = exists ? params_.pages[int64_t{batch_} * params_.pages_per_sequence + row] : 0;
     if (!check_index(page, params_.page_count, params_.bad_page)) page = 0;
-    return static_cast<Element*>(tensor.data) + page * tensor.batch_stride + head_ * tensor.head_stride +
-           place * tensor.row_stride;
+    return page * tensor.batch_stride + place * tensor.row_stride;
   }
+
+  MYDEV_INLINE bool is_strided(HeadAxis axis) const { return axis == kKeys && !is_paged(axis); }
 
   MYDEV_INLINE int begin(HeadAxis own, int first) const {
     const int place = own == kRows ? own_key(first) - params_.left : first_row_of(first - params_.right);
-    return ::max(place, 0) / kOwnRows * kOwnRows;
+    return ::max(place, 0) / kMaxStreamed * kMaxStreamed;
   }
   MYDEV_INLINE int end(HeadAxis own, int last) const {
     return own == kRows ? ::min(keys_, own_key(last - 1) + params_.right + 1)
@@ -68,7 +69,7 @@ class PackedHead : public DenseHead<T, PackedParams> {
     const int last_row = first_row + (kOwn == kRows ? 16 : 8 * kTiles) - 1;
     const int last_key = first_key + (kOwn == kKeys ? 16 : 8 * kTiles) - 1;
     if (sees(first_row, last_key) && sees(last_row, first_key)) return;
-    for_each_score<kOwn>(scores, first_row, first_key, [&](float& score, int row, int key) {
+    for_each_score<kOwn>(scores, from_here(first_row), from_here(first_key), [&](float& score, int row, int key) {
       if (!sees(row, key)) score = lowest<float>();
     });
   }
@@ -77,6 +78,7 @@ class PackedHead : public DenseHead<T, PackedParams> {
   using Dense::params_;
 
  private:
+  MYDEV_INLINE bool is_paged(HeadAxis axis) const { return axis == kKeys && params_.pages != nullptr; }
   MYDEV_INLINE int own_key(int row) const { return params_.group.divide(row) + shift_; }
   MYDEV_INLINE int first_row_of(int key) const {
     return ::min(::max(key - shift_, 0), keys_ - shift_) * params_.group.divisor;

@@ -8,6 +8,21 @@ namespace mydev::device {
 
 MYDEV_INLINE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
+// These hide how an address was found. Otherwise the compiler spreads constants that are added to it over that sum, and
+// works all of it out again at each use.
+template <class T>
+MYDEV_INLINE T* opaque_shared(T* pointer) {
+  uint32_t address = shared_address(pointer);
+  asm("" : "+r"(address));
+  return static_cast<T*>(__cvta_shared_to_generic(address));
+}
+template <class T>
+MYDEV_INLINE T* opaque_global(T* pointer) {
+  uint64_t address = __cvta_generic_to_global(pointer);
+  asm volatile("" : "+l"(address));
+  return static_cast<T*>(__cvta_global_to_generic(address));
+}
+
 // Starts copying an aligned run into 16 bytes of shared memory.
 template <class T>
 MYDEV_INLINE void copy_async(T* target, Run<T> run) {
@@ -20,19 +35,34 @@ MYDEV_INLINE void copy_async(T* target, Run<T> run) {
 #endif
 }
 
+// The same for a whole vector or, unless it `exists`, zeros. A count in a register costs five more instructions.
+template <class T>
+MYDEV_INLINE void copy_async(T* target, const T* source, bool exists) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "{ .reg .pred absent; setp.eq.u32 absent, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, absent; }" ::"r"(
+          shared_address(target)),
+      "l"(__cvta_generic_to_global(source)), "r"(uint32_t{exists})
+      : "memory");
+#else
+  using Whole = Vector<T, kVectorWidth<T> >;
+  *reinterpret_cast<Whole*>(target) = exists ? *reinterpret_cast<const Whole*>(source) : Whole{};
+#endif
+}
+
 MYDEV_INLINE void commit_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 }
 
-// Returns when the whole block's copies have landed, all but its last kPending commits.
-template <int kPending>
+// Returns when the whole block's copies have landed, or else the warp's, all but the last kPending commits.
+template <int kPending, bool kWholeBlock = true>
 MYDEV_INLINE void await_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 #endif
-  __syncthreads();
+  kWholeBlock ? __syncthreads() : __syncwarp();
 }
 
 // Rows of kColumns elements whose 16-byte chunks are permuted, so that the same chunk of eight rows meets all banks.
@@ -56,34 +86,83 @@ struct Fragment {
 
 enum Side { kLeft, kRight };
 
-// `kLies` says what a row of the tile is: a line (kAlongDepth) or a depth.
-template <Side kSide, Direction kLies, class T, int kColumns>
-MYDEV_INLINE Fragment load_fragment(SwizzledTile<T, kColumns> tile, int line, int depth) {
+// Left alone, the tensor core would truncate.
+MYDEV_INLINE uint32_t to_tf32(float value) {
+  uint32_t word;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(value));
+  return word;
+}
+
+// Two floats as two of T.
+template <class T>
+MYDEV_INLINE uint32_t pack_pair(float low, float high) {
+  uint32_t word;
+  if constexpr (__CUDA_ARCH__ < 800) {
+    word = cast<T>(low).bits | uint32_t{cast<T>(high).bits} << 16;
+  } else if constexpr (is_same<T, BFloat16>) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  }
+  return word;
+}
+
+// Where word i of a fragment lies, from its first line and depth.
+template <Side kSide>
+MYDEV_INLINE int fragment_line(int word) {
+  return 8 * (kSide == kLeft ? word % 2 : word / 2);
+}
+template <Side kSide, class T>
+MYDEV_INLINE int fragment_depth(int word) {
+  return kVectorWidth<T> * (kSide == kLeft ? word / 2 : word % 2);
+}
+
+// The vector that this lane gives to load_matrices(). `kLies` says what a row of the tile is: a line or a depth.
+template <Side kSide, Direction kLies, template <class, int> class Tile, class T, int kColumns>
+MYDEV_INLINE T* lane_vector(Tile<T, kColumns> tile, int line, int depth) {
   const int lane = threadIdx.x % 32;
-  const auto line_of = [&](int word) { return line + 8 * (kSide == kLeft ? word % 2 : word / 2); };
-  const auto depth_of = [&](int word) { return depth + kVectorWidth<T> * (kSide == kLeft ? word / 2 : word % 2); };
+  line += fragment_line<kSide>(lane / 8);
+  depth += fragment_depth<kSide, T>(lane / 8);
+  return kLies == kAlongDepth ? tile.at(line + lane % 8, depth) : tile.at(depth + lane % 8, line);
+}
+
+template <Direction kLies, class T>
+MYDEV_INLINE Fragment load_matrices(const T* vector) {
   Fragment fragment;
   uint32_t* words = fragment.words;
   if constexpr (kLies == kAlongDepth) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "r"(shared_address(tile.at(line_of(lane / 8) + lane % 8, depth_of(lane / 8))))
-                 : "memory");
-  } else if constexpr (sizeof(T) == 2) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "r"(shared_address(tile.at(depth_of(lane / 8) + lane % 8, line_of(lane / 8))))
+                 : "r"(shared_address(vector))
                  : "memory");
   } else {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) words[i] = __float_as_uint(*tile.at(depth_of(i) + lane % 4, line_of(i) + lane / 4));
+    static_assert(sizeof(T) == 2);
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(shared_address(vector))
+                 : "memory");
   }
   if constexpr (is_same<T, float>) {
-    // Left alone, the tensor core would truncate.
 #pragma unroll
-    for (int i = 0; i < 4; ++i) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(words[i]) : "f"(__uint_as_float(words[i])));
+    for (int i = 0; i < 4; ++i) words[i] = to_tf32(__uint_as_float(words[i]));
   }
   return fragment;
+}
+
+template <Side kSide, Direction kLies, class T, int kColumns>
+MYDEV_INLINE Fragment load_fragment(SwizzledTile<T, kColumns> tile, int line, int depth) {
+  if constexpr (kLies == kAlongDepth || sizeof(T) == 2) {
+    return load_matrices<kLies>(lane_vector<kSide, kLies>(tile, line, depth));
+  } else {
+    const int lane = threadIdx.x % 32;
+    Fragment fragment;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      fragment.words[i] =
+          to_tf32(*tile.at(depth + fragment_depth<kSide, T>(i) + lane % 4, line + fragment_line<kSide>(i) + lane / 4));
+    }
+    return fragment;
+  }
 }
 
 template <class T>

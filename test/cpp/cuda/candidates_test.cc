@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "csrc/cuda/attention/attention.h"
+#include "csrc/cuda/attention/attention_tiling.h"
 #include "csrc/cuda/conv/convolution_problem.h"
 #include "csrc/cuda/gemm/gemm.h"
 
@@ -110,28 +110,63 @@ TEST(ConvolutionCandidates, NoneTakesTooManyOutputs) {
   EXPECT_THAT(FilterGradientCandidates(Convolving(1, 8, 1 << 16, 1), kH100), IsEmpty());
 }
 
-std::vector<std::string> AttentionPlans(const DeviceProperties& card, DType dtype, int64_t queries, int64_t width) {
-  const Tensor query = Shaped(dtype, {1, 8, queries, width});
-  const Tensor cache = Shaped(dtype, {1, 8, 8192, width});
-  const AttentionProblem problem = {query, cache, cache, std::nullopt, 1, false, 0, query, query, query, query};
-  std::vector<std::string> lines;
-  for (const auto& plan : Candidates(problem, card)) {
-    lines.push_back(Cat(plan.candidate->name, " ", plan.tiling.width, " /", plan.tiling.splits));
-  }
-  return lines;
+// 8 key heads.
+AttentionProblem Attending(DType dtype, int64_t queries, int64_t width, int64_t keys = 8192, int64_t group = 1) {
+  const Tensor query = Shaped(dtype, {1, 8 * group, queries, width});
+  const Tensor cache = Shaped(dtype, {1, 8, keys, width});
+  return {query, cache, cache, std::nullopt, 1, false, 0, query, query, query, query};
 }
 
-TEST(AttentionCandidates, DecodingSplitsTheKeysToFillTheCard) {
-  EXPECT_THAT(AttentionPlans(kT4, kFloat16, 1, 64), ElementsAre("flash decoding 64 /10", "flash 64 /1"));
-  EXPECT_THAT(AttentionPlans(kH100, kFloat16, 1, 64), ElementsAre("flash decoding 64 /32", "flash 64 /1"));
-  EXPECT_THAT(AttentionPlans(kA100, kBFloat16, 2048, 80), ElementsAre("flash 128 /1"));
+std::string Summary(const AttentionTiling& tiling) {
+  return Cat(tiling.width, tiling.tensor_cores ? " mma " : " simt ", tiling.own, "x", tiling.streamed);
+}
+
+std::string BestAttention(const DeviceProperties& card, const AttentionProblem& problem) {
+  const auto plans = Candidates(problem, card);
+  if (plans.empty()) return "none";
+  const auto& [candidate, _, tiling] = plans.front();
+  return Cat(candidate->name, " ", Summary(tiling), tiling.splits > 1 ? Cat(" /", tiling.splits) : "");
+}
+
+TEST(AttentionCandidates, DecodingFourHundredKeysFillsHalfTheCardAndEveryWarpHasKeys) {
+  const AttentionProblem problem = Attending(kBFloat16, 1, 128, 400, 4);
+  const AttentionTiling tiling = Candidates(problem, kH100).front().tiling;
+  EXPECT_GE(2 * problem.key_heads() * tiling.splits, kH100.multiprocessors);
+  EXPECT_LT((tiling.splits * tiling.warps - 1) * tiling.keys_per_part, 400);
+}
+
+TEST(AttentionCandidates, FewRowsSplitTheKeysUnlessThoseAreFewToo) {
+  EXPECT_EQ(BestAttention(kH100, Attending(kFloat16, 1, 128, 256)), "decoding 128 mma 16x32");
+  EXPECT_EQ(BestAttention(kH100, Attending(kFloat16, 1, 64)), "decoding 64 mma 16x64 /32");
+  EXPECT_EQ(BestAttention(kT4, Attending(kFloat16, 1, 64)), "decoding 64 mma 16x64 /11");
+  EXPECT_EQ(BestAttention(kT4, Attending(kFloat16, 17, 64)), "split keys 64 mma 64x64 /10");
+}
+
+TEST(AttentionCandidates, TilesAreLargeWhereTheyFillTheCardAndFitTwice) {
+  EXPECT_EQ(BestAttention(kA100, Attending(kBFloat16, 2048, 80)), "flash 80 mma 128x64");
+  EXPECT_EQ(BestAttention(kH100, Attending(kBFloat16, 2048, 96)), "flash 96 mma 64x64");
+  const AttentionProblem problem = Attending(kBFloat16, 8192, 128);
+  EXPECT_EQ(BestAttention(kH100, problem), "flash 128 mma 128x64");
+  EXPECT_EQ(BestAttention(kRtx3090, problem), "flash 128 mma 64x32");
+  EXPECT_EQ(Summary(*TileAttention(problem, AttentionPass::kQueryGradient, kH100)), "128 mma 128x32");
+  EXPECT_EQ(Summary(*TileAttention(problem, AttentionPass::kKeyGradients, kH100)), "128 mma 64x64");
+  EXPECT_EQ(Summary(*TileAttention(problem, AttentionPass::kKeyGradients, kA100)), "128 mma 64x32");
+}
+
+TEST(AttentionCandidates, Float32TakesTensorCoresOnlyIfAllowed) {
+  AttentionProblem problem = Attending(kFloat32, 2048, 64);
+  EXPECT_EQ(BestAttention(kH100, problem), "flash 64 simt 64x32");
+  problem.allow_tf32 = true;
+  EXPECT_EQ(BestAttention(kH100, problem), "flash 64 mma 64x32");
+  EXPECT_EQ(BestAttention(kT4, problem), "flash 64 simt 64x16");
 }
 
 TEST(AttentionCandidates, AHeadMustFitInSharedMemory) {
-  EXPECT_THAT(AttentionPlans(kRtx3090, kFloat32, 2048, 256), ElementsAre("flash 256 /1"));
-  EXPECT_THAT(AttentionPlans(kT4, kFloat32, 2048, 256), IsEmpty());
-  EXPECT_THAT(AttentionPlans(kH100, kFloat16, 2048, 257), IsEmpty());
-  EXPECT_THAT(AttentionPlans(kH100, kFloat64, 2048, 64), IsEmpty());
+  EXPECT_EQ(BestAttention(kRtx3090, Attending(kFloat32, 2048, 256)), "flash 256 simt 64x16");
+  EXPECT_EQ(BestAttention(kT4, Attending(kFloat16, 2048, 256)), "flash 256 mma 64x16");
+  EXPECT_EQ(BestAttention(kT4, Attending(kFloat32, 2048, 256)), "none");
+  EXPECT_EQ(BestAttention(kH100, Attending(kFloat16, 2048, 257)), "none");
+  EXPECT_EQ(BestAttention(kH100, Attending(kFloat64, 2048, 64)), "none");
 }
 
 }  // namespace

@@ -8,7 +8,9 @@ import torch
 import torch.nn.functional as F
 from cpu_reference import noise, to_device
 from memory_baseline import settle_memory
+from products import matmul_precision
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch_mydev import kernels
 
 pytestmark = pytest.mark.cuda_engine
 
@@ -77,7 +79,7 @@ def test_random_shapes_layouts_and_masks_match_plain_math(device, dtype):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "width"), [(torch.float32, 64), (torch.float16, 64), (torch.float16, 80), (torch.float16, 256)], ids=str
+    ("dtype", "width"), [(torch.float32, 64), *((torch.float16, width) for width in (64, 80, 88, 160, 256))], ids=str
 )
 def test_wide_heads_match_plain_math(device, dtype, width):
     assert_matches_math(device, heads(1, 1, (70, 90), width, dtype), is_causal=True)
@@ -89,6 +91,38 @@ def test_decoding_splits_a_long_cache_and_matches_plain_math(device, dtype):
     mask[0, ..., :700] = False  # Whole splits with nothing in them.
     mask[1] = False
     assert_matches_math(device, heads(2, 1, (1, 1100), 32, dtype, group=4), mask, enable_gqa=True)
+
+
+@pytest.mark.parametrize(("batch", "keys", "width"), [(1, 200, 128), (4, 700, 128), (70, 100, 128), (1, 300, 200)])
+def test_decoding_shares_the_keys_among_warps_and_blocks(device, batch, keys, width):
+    inputs = heads(batch, 2, (2, keys), width, torch.float16, group=3)
+    actual = fused(*(x.to(device) for x in inputs), enable_gqa=True)
+    assert_same([actual], [plain(*(x.double() for x in inputs), enable_gqa=True)], torch.float16)
+
+
+def test_a_few_dozen_rows_split_a_long_cache(device):
+    assert_matches_math(device, heads(1, 1, (10, 600), 32, group=3), enable_gqa=True)
+
+
+@pytest.mark.parametrize("width", [32, pytest.param(80, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", ["causal", "bias", "odd bias"])
+def test_enough_heads_to_fill_the_card_take_large_tiles(device, kind, width):
+    count, keys = torch.mydev.get_device_properties(device).multi_processor_count, 71 if kind == "odd bias" else 72
+    mask = None if kind == "causal" else noise(50, keys, dtype=torch.float16)
+    inputs = heads(1, count, (50, keys), width, torch.float16, group=3)
+    inputs[0] /= 2
+    assert_matches_math(device, inputs, mask, is_causal=mask is None, enable_gqa=True)
+    assert any(name.startswith(f"attention<Half,{width},128,") for _, name in kernels.used_kernels())
+
+
+def test_float32_takes_tensor_cores_when_tf32_is_allowed(device):
+    inputs = heads(1, 1, (40, 70), 32)
+    expected = with_gradients(lambda *x: plain(*x, is_causal=True), [x.double() for x in inputs], torch.float32)
+    with matmul_precision("high"):
+        actual = with_gradients(lambda *x: fused(*x, is_causal=True), [x.to(device) for x in inputs], torch.float32)
+    assert_same(actual, expected, torch.float16)  # As many bits as tf32.
+    is_exact = torch.allclose(actual[0].cpu().double(), expected[0], rtol=0, atol=TOLERANCES[torch.float32])
+    assert is_exact == (torch.mydev.get_device_capability(device) < (8, 0))
 
 
 def test_fully_masked_rows_give_zeros_and_finite_gradients(device):

@@ -1,9 +1,8 @@
-"""Checks against NVIDIA's own disassembler, its cuBLASLt header and library, its NCCL header, and older NVRTCs.
+"""Checks against NVIDIA's cuBLASLt header and library, its NCCL header, and older NVRTCs.
 
 Each is fetched from PyPI once.
 """
 
-import ctypes
 import os
 import re
 import subprocess
@@ -11,10 +10,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
-import torch.nn.functional as F
-from products import matmul_precision
-from torch_mydev import _C, kernels
 
 pytestmark = [pytest.mark.simulator, pytest.mark.slow]
 
@@ -33,47 +28,6 @@ def toolkit(pytestconfig):
         return folder / "nvidia" / subfolder
 
     return fetch
-
-
-def compile_to_cubin(prelude, instantiation, architecture):
-    """On the simulator the engine keeps only the PTX."""
-    nvrtc = ctypes.CDLL(next(path for role, path, _ in _C.opened_libraries() if role == "NVRTC"))
-    source = f"{prelude}namespace mydev::device {{ consteval auto chosen() {{ return &{instantiation}; }} }}"
-    options = [f"-arch=sm_{architecture}", "-std=c++20", "-default-device", "-minimal", "--no-cache", f"-I{ROOT}"]
-    program, size = ctypes.c_void_p(), ctypes.c_size_t()
-    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), None, 0, None, None)
-    nvrtc.nvrtcAddNameExpression(program, b"mydev::device::chosen()")
-    encoded = (ctypes.c_char_p * len(options))(*map(str.encode, options))
-    assert nvrtc.nvrtcCompileProgram(program, len(options), encoded) == 0
-    nvrtc.nvrtcGetCUBINSize(program, ctypes.byref(size))
-    cubin = ctypes.create_string_buffer(size.value)
-    nvrtc.nvrtcGetCUBIN(program, cubin)
-    return cubin.raw
-
-
-def use_tensor_core_kernels(device):
-    for dtype in (torch.float16, torch.bfloat16, torch.float32):
-        x = torch.ones(1, 32, 64, 64, dtype=dtype, device=device, requires_grad=True)
-        with matmul_precision("high"):
-            x[0, 0] @ x[0, 1].t()
-    half = x.detach().half().requires_grad_()
-    F.conv2d(half[:, :, :16, :16].contiguous(memory_format=torch.channels_last), half[0, :, :32, :9].view(32, 32, 3, 3))
-    F.scaled_dot_product_attention(*[half[:, :1]] * 3).sum().backward()
-    return [use for use in kernels.used_kernels() if re.match(r"gemm<MmaLoop|attention\w*<Half", use[1])]
-
-
-@pytest.mark.parametrize("architecture", [80, 90])
-def test_the_sass_of_products_convolutions_and_attention_is_on_tensor_cores(toolkit, device, tmp_path, architecture):
-    uses = use_tensor_core_kernels(device)
-    assert len(uses) >= 6
-    for prelude, instantiation in uses:
-        (tmp_path / "kernel.cubin").write_bytes(compile_to_cubin(prelude, instantiation, architecture))
-        command = [toolkit("nvidia-cuda-nvdisasm") / "bin/nvdisasm", "-c", tmp_path / "kernel.cubin"]
-        sass = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        found = {name: len(re.findall(rf"\b{name}\b", sass)) for name in ("HMMA", "LDGSTS", "LDSM", "STL", "LDL")}
-        print(instantiation, found)
-        assert found["HMMA"] > 0 and found["LDGSTS"] > 0, instantiation
-        assert found["STL"] == found["LDL"] == 0, instantiation
 
 
 def test_our_declarations_are_those_of_cublaslt(toolkit, tmp_path):

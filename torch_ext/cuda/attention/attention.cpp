@@ -16,6 +16,7 @@
 #include "torch_ext/bridge/devices.h"
 #include "torch_ext/common/packed_attention.h"
 #include "torch_ext/common/transforms.h"
+#include "torch_ext/cuda/gemm/matmul.h"
 #include "torch_ext/device/generator.h"
 #include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
@@ -98,9 +99,18 @@ struct Inputs {
 
   mydev::cuda::AttentionProblem With(const Tensor& out, const Tensor& log_sum_exp, const Tensor& seed,
                                      const Tensor& offset) const {
-    return {In(query), In(key), In(value), In(std::optional(bias)), scale.value_or(1 / std::sqrt(query.size(3))),
-            causal,    dropout, In(out),   In(log_sum_exp),         In(seed),
-            In(offset)};
+    return {.query = In(query),
+            .key = In(key),
+            .value = In(value),
+            .bias = In(std::optional(bias)),
+            .scale = scale.value_or(1 / std::sqrt(query.size(3))),
+            .causal = causal,
+            .dropout = dropout,
+            .out = In(out),
+            .log_sum_exp = In(log_sum_exp),
+            .seed = In(seed),
+            .offset = In(offset),
+            .allow_tf32 = AllowsTf32()};
   }
 };
 
@@ -168,7 +178,8 @@ mydev::cuda::AttentionProblem Describe(const PackedAttention& call) {
           .log_sum_exp = In(call.log_sum_exp),
           .packed = mydev::cuda::PackedSequences{call.sequences, call.max_queries, call.max_keys, In(call.query_starts),
                                                  In(call.key_starts), In(call.used_keys), In(call.pages), call.left,
-                                                 call.right, call.may_split}};
+                                                 call.right, call.may_split},
+          .allow_tf32 = AllowsTf32()};
 }
 
 void PackedForward(const PackedAttention& call) { Check(mydev::cuda::Attention(Describe(call), {}, OpStream())); }

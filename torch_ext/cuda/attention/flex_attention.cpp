@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "csrc/cuda/attention/attention.h"
+#include "torch_ext/cuda/gemm/matmul.h"
 #include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
 
@@ -46,7 +47,8 @@ struct FlexCall {
             .scale = scale,
             .out = In(out),
             .log_sum_exp = In(log_sum_exp),
-            .flex = std::move(mods)};
+            .flex = std::move(mods),
+            .allow_tf32 = AllowsTf32()};
   }
 
   at::Tensor query;
