@@ -4,6 +4,12 @@ find_package(Threads REQUIRED)
 add_library(mydev_sim SHARED isa/matrix.cc)
 mydev_units(mydev_sim driver/*.cc exec/*.cc ptx/*.cc)
 mydev_units(mydev_sim isa/*.cc EXCEPT /matrix SPLIT 4)
+set(list_entry_points ${CMAKE_CURRENT_SOURCE_DIR}/driver/entry_points.cmake)
+add_custom_command(
+  OUTPUT entry_points.cc
+  COMMAND ${CMAKE_COMMAND} -DHEADERS=${CUDA_HEADER_DIR} -DOUTPUT=entry_points.cc -P ${list_entry_points}
+  DEPENDS ${CUDA_HEADER_DIR}/cuda.h ${list_entry_points} VERBATIM)
+target_sources(mydev_sim PRIVATE entry_points.cc)
 cmake_path(SET repository_root NORMALIZE "${CMAKE_CURRENT_SOURCE_DIR}/../..")
 target_include_directories(mydev_sim PUBLIC "$<BUILD_INTERFACE:${repository_root}>")
 target_compile_features(mydev_sim PUBLIC cxx_std_20)

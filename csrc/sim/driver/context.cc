@@ -45,7 +45,24 @@ void Reset(Context& context) {
   std::erase_if(driver.events.all(), is_ours);
   driver.memory.FreeAllOf(device);
   context.peers = 0;
+  context.limits.clear();
   context.fault.reset();
+}
+
+// As on an A100. The simulator needs none of them, so it only remembers what they are set to.
+size_t DefaultLimit(CUlimit limit) {
+  switch (limit) {
+    case CU_LIMIT_STACK_SIZE:
+      return 1 << 10;
+    case CU_LIMIT_PRINTF_FIFO_SIZE:
+      return 1 << 20;
+    case CU_LIMIT_MALLOC_HEAP_SIZE:
+      return 8 << 20;
+    case CU_LIMIT_MAX_L2_FETCH_GRANULARITY:
+      return 64;
+    default:
+      Fail(CUDA_ERROR_UNSUPPORTED_LIMIT, "the simulator lacks limit ", static_cast<int>(limit));
+  }
 }
 
 void Synchronize(int device) {
@@ -143,6 +160,25 @@ CUresult cuCtxPopCurrent(CUcontext* handle) {
 
 CUresult cuCtxGetDevice(CUdevice* device) {
   return Api([&] { Out(device) = RequireTop().device; });
+}
+
+CUresult cuCtxGetDevice_v2(CUdevice* device, CUcontext handle) {
+  return Api([&] { Out(device) = (handle == nullptr ? RequireTop() : ContextOf(handle)).device; });
+}
+
+CUresult cuCtxGetFlags(unsigned* flags) {
+  return Api([&] {
+    CurrentContext();
+    Out(flags) = CU_CTX_SCHED_AUTO;
+  });
+}
+
+CUresult cuCtxGetLimit(size_t* value, CUlimit limit) {
+  return Api([&] { Out(value) = CurrentContext().limits.try_emplace(limit, DefaultLimit(limit)).first->second; });
+}
+
+CUresult cuCtxSetLimit(CUlimit limit, size_t value) {
+  return Api([&] { CurrentContext().limits.try_emplace(limit, DefaultLimit(limit)).first->second = value; });
 }
 
 CUresult cuCtxSynchronize() {

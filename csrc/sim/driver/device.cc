@@ -13,7 +13,9 @@ bool IsDataCentrePart() {
   return architecture == 80 || architecture == 87 || (architecture >= 90 && architecture < 120);
 }
 
-int Attribute(CUdevice_attribute attribute, int device) {
+}  // namespace
+
+int DeviceAttribute(CUdevice_attribute attribute, int device) {
   const int architecture = TheDriver().architecture;
   const int reserved_shared_bytes = architecture < 80 ? 0 : 1024;
   const int resident_threads = IsDataCentrePart() ? 2048 : 1536;
@@ -71,6 +73,9 @@ int Attribute(CUdevice_attribute attribute, int device) {
       return 3;
     case CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO:
       return 2;
+    case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH:
+      return architecture >= 90 ? 1 : 0;
+    case CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH:
     case CU_DEVICE_ATTRIBUTE_GPU_OVERLAP:
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
     case CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS:
@@ -86,8 +91,6 @@ int Attribute(CUdevice_attribute attribute, int device) {
       return 0;  // A feature that the simulator lacks.
   }
 }
-
-}  // namespace
 
 uint32_t MaxSharedBytesPerBlock() {
   const int architecture = TheDriver().architecture;
@@ -122,6 +125,14 @@ CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
   });
 }
 
+CUresult cuDeviceGetPCIBusId(char* text, int length, CUdevice device) {
+  return Api([&] {
+    Expect(length > 0, "the identifier needs some room");
+    const int bus = DeviceAttribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, ContextOf(device).device);
+    static_cast<void>(std::snprintf(&Out(text), length, "0000:%02X:00.0", bus));
+  });
+}
+
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
   return Api([&] {
     ContextOf(device);
@@ -130,7 +141,7 @@ CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
-  return Api([&] { Out(value) = Attribute(attribute, ContextOf(device).device); });
+  return Api([&] { Out(value) = DeviceAttribute(attribute, ContextOf(device).device); });
 }
 
 CUresult cuDeviceCanAccessPeer(int* can_access, CUdevice device, CUdevice peer) {

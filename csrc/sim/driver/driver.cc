@@ -9,6 +9,7 @@
 #include <mutex>
 #include <utility>
 
+#include "csrc/sim/driver/entry_points.h"
 #include "csrc/sim/mydev_sim.h"
 
 namespace mydev::sim {
@@ -121,6 +122,10 @@ Driver& TheDriver() {
 }
 
 CUresult Enter(const std::function<void()>& body) { return Locked(body, true); }
+
+int NotSupported(const char* symbol) {
+  return Report(CUDA_ERROR_NOT_SUPPORTED, Concat("the simulator lacks ", symbol));
+}
 
 void RunHostFunction(CUhostFn function, void* data) {
   struct Flag {

@@ -59,6 +59,7 @@ struct Stream : std::enable_shared_from_this<Stream> {
   int device = 0;
   unsigned flags = CU_STREAM_DEFAULT;
   int priority = 0;
+  uint64_t id = 0;  // Given when it is first asked for.
   bool is_legacy = false;
   std::deque<Item> pending;  // Empty outside strict mode.
   uint64_t completed = 0;
@@ -81,6 +82,7 @@ struct LoadedKernel {
   Kernel kernel;
   uint32_t max_dynamic_shared_bytes = 0;
   int shared_carveout = CU_SHAREDMEM_CARVEOUT_DEFAULT;
+  bool allows_large_clusters = false;
   bool unloaded = false;
 };
 
@@ -91,11 +93,23 @@ struct Module {
   std::vector<uint64_t> variables;
 };
 
+struct Library {
+  std::string text;
+  std::map<int, CUmodule> modules;  // For each device that has used it.
+  std::map<std::string, CUkernel> kernels;
+};
+
+struct LibraryKernel {
+  CUlibrary library = nullptr;
+  std::string name;
+};
+
 // A device and its primary context.
 struct Context {
   int device = 0;
   int retain_count = 0;
-  uint64_t peers = 0;  // One bit for each device whose memory it may use.
+  uint64_t peers = 0;                // One bit for each device whose memory it may use.
+  std::map<CUlimit, size_t> limits;  // Those that have been set.
   std::optional<Error> fault;
   std::shared_ptr<Stream> legacy_stream;
 };
@@ -104,7 +118,7 @@ struct Context {
 template <class Handle, class Object>
 class Handles {
  public:
-  explicit Handles(const char* noun) : noun_(noun) {}
+  explicit Handles(const char* noun, uintptr_t first = 0x1000) : noun_(noun), next_(first) {}
 
   Handle Add(std::shared_ptr<Object> object) {
     const auto handle = reinterpret_cast<Handle>(next_ += 16);
@@ -125,7 +139,7 @@ class Handles {
 
  private:
   const char* noun_;
-  uintptr_t next_ = 0x1000;
+  uintptr_t next_;
   std::map<Handle, std::shared_ptr<Object>> objects_;
 };
 
@@ -150,6 +164,10 @@ struct Driver {
   Handles<CUevent, Event> events{"event"};
   Handles<CUmodule, Module> modules{"module"};
   Handles<CUfunction, LoadedKernel> functions{"function"};
+  Handles<CUlibrary, Library> libraries{"library"};
+  Handles<CUkernel, LibraryKernel> library_kernels{"kernel",
+                                                   0x1008};  // Passed as functions too, so never equal to one.
+  Handles<CUlinkState, std::string> links{"linker"};
   Handles<CUgraph, Graph> graphs{"graph"};
   Handles<CUgraphExec, Graph> executable_graphs{"executable graph"};
   std::vector<std::shared_ptr<Stream>> busy_streams;  // In the order in which they last got work.
@@ -180,6 +198,14 @@ T& Out(T* pointer) {
 
 // device.cc
 uint32_t MaxSharedBytesPerBlock();
+int DeviceAttribute(CUdevice_attribute attribute, int device);
+
+// occupancy.cc
+uint32_t ResidentBlocks(const LoadedKernel& loaded, uint64_t threads, uint64_t dynamic_shared_bytes);
+
+// library.cc
+// Takes a library's kernel too, and then gives its function in the current context.
+const std::shared_ptr<LoadedKernel>& KernelOf(CUfunction handle);
 
 // context.cc
 Context& ContextOf(CUdevice device);
@@ -209,6 +235,8 @@ void RefuseWhileCapturing(std::string_view call);
 Capture* CaptureBlockingLegacyStream(const Stream& stream);
 
 // module.cc
+CUmodule LoadModule(int device, const char* text);
 void UnloadModule(CUmodule handle);
+CUfunction FindFunction(CUmodule handle, const char* name);
 
 }  // namespace mydev::sim

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 
 #include "csrc/sim/driver/driver.h"
 #include "csrc/sim/exec/global_races.h"
@@ -68,6 +69,42 @@ std::vector<char> ParametersFromPointers(const Kernel& kernel, void** pointers) 
   return bytes;
 }
 
+// Returns whether the launch is cooperative.
+bool ApplyAttributes(const CUlaunchConfig& config, Launch& launch) {
+  Expect(config.attrs != nullptr || config.numAttrs == 0, "the launch attributes are null");
+  bool is_cooperative = false;
+  for (const CUlaunchAttribute& attribute : std::span(config.attrs, config.numAttrs)) {
+    switch (attribute.id) {
+      case CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
+        is_cooperative = attribute.value.cooperative != 0;
+        break;
+      case CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
+        launch.cluster = {attribute.value.clusterDim.x, attribute.value.clusterDim.y, attribute.value.clusterDim.z};
+        break;
+      // These let a card go faster, and it may ignore them.
+      case CU_LAUNCH_ATTRIBUTE_IGNORE:
+      case CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW:
+      case CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
+      case CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION:
+      case CU_LAUNCH_ATTRIBUTE_PRIORITY:
+      case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP:
+      case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN:
+        break;
+      default:
+        Fail(CUDA_ERROR_NOT_SUPPORTED, "the simulator lacks launch attribute ", static_cast<int>(attribute.id));
+    }
+  }
+  return is_cooperative;
+}
+
+void CheckResidency(const Launch& launch, const LoadedKernel& loaded) {
+  const uint32_t most = ResidentBlocks(loaded, Volume(launch.block), launch.dynamic_shared_bytes) * kMultiprocessors;
+  if (Volume(launch.grid) > most) {
+    Fail(CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, "cannot launch ", loaded.kernel.name, " cooperatively: it has ",
+         Volume(launch.grid), " blocks, and ", most, " fit the card at once");
+  }
+}
+
 void RunLaunch(const Launch& launch, int device) {
   Driver& driver = TheDriver();
   Environment environment{&driver.memory, ContextOf(device).peers | uint64_t{1} << device, kMultiprocessors};
@@ -78,6 +115,15 @@ void RunLaunch(const Launch& launch, int device) {
   RunGrid(launch, environment, driver.counters);
   driver.counters[kBlocks] += Volume(launch.grid);
   if (profile) *driver.report += profile->Text();
+}
+
+// After a fault, the context's reset frees the workspace.
+void RunCooperatively(const Launch& launch, int device) {
+  AddressSpace& memory = TheDriver().memory;
+  Launch with_workspace = launch;
+  with_workspace.grid_workspace = memory.Allocate(sizeof(uint64_t), device, Allocation::kDevice).base;
+  RunLaunch(with_workspace, device);
+  memory.Free(with_workspace.grid_workspace);
 }
 
 int Attribute(const LoadedKernel& loaded, CUfunction_attribute attribute) {
@@ -99,6 +145,8 @@ int Attribute(const LoadedKernel& loaded, CUfunction_attribute attribute) {
       return loaded.max_dynamic_shared_bytes;
     case CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
       return loaded.shared_carveout;
+    case CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED:
+      return loaded.allows_large_clusters ? 1 : 0;
     default:
       Expect(attribute >= 0 && attribute < CU_FUNC_ATTRIBUTE_MAX, "there is no such function attribute");
       return 0;
@@ -111,15 +159,19 @@ extern "C" {
 #pragma GCC visibility push(default)
 
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
-  return Api([&] { Out(value) = Attribute(*TheDriver().functions.Get(function), attribute); });
+  return Api([&] { Out(value) = Attribute(*KernelOf(function), attribute); });
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
   return Api([&] {
-    LoadedKernel& loaded = *TheDriver().functions.Get(function);
+    LoadedKernel& loaded = *KernelOf(function);
     if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT) {
       Expect(value >= -1 && value <= 100, "the carve-out must be a percentage or -1");
       loaded.shared_carveout = value;
+      return;
+    }
+    if (attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) {
+      loaded.allows_large_clusters = value != 0;
       return;
     }
     Expect(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "this function attribute cannot be set");
@@ -133,20 +185,31 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t* offset, size_t* size) {
   return Api([&] {
-    const auto& parameters = TheDriver().functions.Get(function)->kernel.parameters;
+    const auto& parameters = KernelOf(function)->kernel.parameters;
     Expect(index < parameters.size(), "the kernel has no such parameter");
     Out(offset) = parameters[index].offset;
     if (size != nullptr) *size = parameters[index].bytes;
   });
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream handle, void** parameters,
-                        void** extra) {
+// There are no caches to configure.
+CUresult cuFuncSetCacheConfig(CUfunction function, CUfunc_cache config) {
   return Api([&] {
+    KernelOf(function);
+    Expect(config <= CU_FUNC_CACHE_PREFER_EQUAL, "there is no such cache configuration");
+  });
+}
+
+CUresult cuFuncGetName(const char** name, CUfunction function) {
+  return Api([&] { Out(name) = KernelOf(function)->kernel.name.c_str(); });
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters, void** extra) {
+  return Api([&] {
+    Expect(config != nullptr, "the launch configuration is null");
     const int device = CurrentContext().device;
-    Stream& stream = StreamOf(handle);
-    const std::shared_ptr<LoadedKernel>& loaded = TheDriver().functions.Get(function);
+    Stream& stream = StreamOf(config->hStream);
+    const std::shared_ptr<LoadedKernel>& loaded = KernelOf(function);
     const Kernel& kernel = loaded->kernel;
     if (loaded->device != device || stream.device != device) {
       Fail(CUDA_ERROR_INVALID_HANDLE, kernel.name, " was loaded on device ", loaded->device,
@@ -155,18 +218,37 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     Expect(parameters == nullptr || extra == nullptr,
            "pass the parameters in `kernelParams` or in `extra`, not in both");
     Launch launch{&kernel,
-                  {grid_x, grid_y, grid_z},
-                  {block_x, block_y, block_z},
-                  shared_bytes,
+                  {config->gridDimX, config->gridDimY, config->gridDimZ},
+                  {config->blockDimX, config->blockDimY, config->blockDimZ},
+                  config->sharedMemBytes,
                   extra != nullptr ? ParametersFromBuffer(kernel, extra) : ParametersFromPointers(kernel, parameters)};
+    const bool is_cooperative = ApplyAttributes(*config, launch);
     CheckLimits(launch, *loaded);
-    Submit(stream, [loaded, launch = std::move(launch)] {
+    if (is_cooperative) CheckResidency(launch, *loaded);
+    Submit(stream, [loaded, launch = std::move(launch), is_cooperative] {
       if (loaded->unloaded)
         Fail(CUDA_ERROR_LAUNCH_FAILED, "a graph runs ", loaded->kernel.name, ", whose module has been unloaded");
-      RunLaunch(launch, loaded->device);
+      (is_cooperative ? RunCooperatively : RunLaunch)(launch, loaded->device);
     });
     if (!stream.capture) ++TheDriver().counters[kLaunches];
   });
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void** parameters,
+                        void** extra) {
+  const CUlaunchConfig config{grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream, nullptr, 0};
+  return cuLaunchKernelEx(&config, function, parameters, extra);
+}
+
+CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                                   unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                                   CUstream stream, void** parameters) {
+  CUlaunchAttribute cooperative{};
+  cooperative.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+  cooperative.value.cooperative = 1;
+  const CUlaunchConfig config{grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream, &cooperative, 1};
+  return cuLaunchKernelEx(&config, function, parameters, nullptr);
 }
 
 #pragma GCC visibility pop

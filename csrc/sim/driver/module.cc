@@ -95,6 +95,23 @@ auto Lookup(const Map& symbols, const char* name, std::string_view noun) {
 
 }  // namespace
 
+CUmodule LoadModule(int device, const char* text) {
+  const auto module = std::make_shared<Module>();
+  module->device = device;
+  CUmodule loading = TheDriver().modules.Add(module);
+  try {
+    Populate(*module, text);
+  } catch (...) {
+    UnloadModule(loading);
+    throw;
+  }
+  return loading;
+}
+
+CUfunction FindFunction(CUmodule handle, const char* name) {
+  return Lookup(TheDriver().modules.Get(handle)->functions, name, "kernel");
+}
+
 void UnloadModule(CUmodule handle) {
   Driver& driver = TheDriver();
   const Module& module = *driver.modules.Get(handle);
@@ -112,16 +129,7 @@ extern "C" {
 CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
   return Api([&] {
     Expect(handle != nullptr && image != nullptr, "the image or the pointer for the result is null");
-    const auto module = std::make_shared<Module>();
-    module->device = CurrentContext().device;
-    CUmodule loading = TheDriver().modules.Add(module);
-    try {
-      Populate(*module, static_cast<const char*>(image));
-    } catch (...) {
-      UnloadModule(loading);
-      throw;
-    }
-    *handle = loading;
+    *handle = LoadModule(CurrentContext().device, static_cast<const char*>(image));
   });
 }
 
@@ -150,7 +158,7 @@ CUresult cuModuleUnload(CUmodule handle) {
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule handle, const char* name) {
-  return Api([&] { Out(function) = Lookup(TheDriver().modules.Get(handle)->functions, name, "kernel"); });
+  return Api([&] { Out(function) = FindFunction(handle, name); });
 }
 
 CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t* bytes, CUmodule handle, const char* name) {

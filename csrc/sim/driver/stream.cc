@@ -111,6 +111,24 @@ CUresult cuStreamGetCtx(CUstream handle, CUcontext* context) {
   return Api([&] { Out(context) = HandleOf(ContextOf(StreamOf(handle).device)); });
 }
 
+CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext* context, CUgreenCtx* green_context) {
+  if (green_context != nullptr) *green_context = nullptr;
+  return cuStreamGetCtx(handle, context);
+}
+
+CUresult cuStreamGetDevice(CUstream handle, CUdevice* device) {
+  return Api([&] { Out(device) = StreamOf(handle).device; });
+}
+
+CUresult cuStreamGetId(CUstream handle, unsigned long long* id) {
+  return Api([&] {
+    static uint64_t last_id = 0;
+    Stream& stream = StreamOf(handle);
+    if (stream.id == 0) stream.id = ++last_id;
+    Out(id) = stream.id;
+  });
+}
+
 CUresult cuStreamQuery(CUstream handle) {
   return Query([&] { return EndForHost(StreamOf(handle), "cuStreamQuery"); });
 }
@@ -176,6 +194,11 @@ CUresult cuEventRecord(CUevent event_handle, CUstream stream_handle) {
     event.capture = stream.capture;
     event.capture_frontier = stream.capture_frontier;
   });
+}
+
+CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
+  if (flags == CU_EVENT_RECORD_DEFAULT) return cuEventRecord(event, stream);
+  return Api([] { Fail(CUDA_ERROR_NOT_SUPPORTED, "the simulator has no external event nodes"); });
 }
 
 CUresult cuEventQuery(CUevent handle) {

@@ -1,9 +1,5 @@
 // The versions of entry points: the older ones that cuda.h hides, and cuGetProcAddress.
-#include <dlfcn.h>
-
-#include <algorithm>
-#include <cstdio>
-
+#include "csrc/sim/driver/entry_points.h"
 #include "csrc/sim/error.h"
 
 #undef cuDeviceGetUuid
@@ -12,41 +8,6 @@
 #undef cuStreamGetCaptureInfo
 
 namespace mydev::sim {
-namespace {
-
-// The CUDA versions that gave an entry point a new suffix. One that is not listed has only its newest form here.
-struct Revision {
-  std::string_view name;
-  int suffix;
-  int since;
-};
-constexpr Revision kRevisions[] = {
-    {"cuCtxSynchronize", 2, 13000},       {"cuEventElapsedTime", 2, 12080},     {"cuGetProcAddress", 2, 12000},
-    {"cuStreamGetCaptureInfo", 2, 11030}, {"cuStreamGetCaptureInfo", 3, 12030},
-};
-
-void* FindEntryPoint(const char* name, int cuda_version) {
-  Dl_info self;
-  if (dladdr(kRevisions, &self) == 0) return nullptr;
-  void* const library = dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD);
-  if (library == nullptr) return nullptr;
-  void* found = nullptr;
-  for (int suffix = 3; suffix > 1 && found == nullptr; --suffix) {
-    const auto is_too_new = [&](const Revision& r) {
-      return r.name == name && r.suffix == suffix && r.since > cuda_version;
-    };
-    std::array<char, 128> symbol{};
-    static_cast<void>(std::snprintf(symbol.data(), symbol.size(), "%s_v%d", name, suffix));
-    if (std::ranges::none_of(kRevisions, is_too_new)) found = dlsym(library, symbol.data());
-  }
-  if (found == nullptr) found = dlsym(library, name);
-  dlclose(library);
-  // dlsym also searches the libraries that this one links.
-  Dl_info owner;
-  return found != nullptr && dladdr(found, &owner) != 0 && owner.dli_fbase == self.dli_fbase ? found : nullptr;
-}
-
-}  // namespace
 
 extern "C" {
 #pragma GCC visibility push(default)
@@ -54,9 +15,14 @@ extern "C" {
 CUresult cuGetProcAddress_v2(const char* name, void** function, int cuda_version, cuuint64_t /*flags*/,
                              CUdriverProcAddressQueryResult* status) {
   if (name == nullptr || function == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  *function = FindEntryPoint(name, cuda_version);
-  if (status != nullptr)
-    *status = *function != nullptr ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+  *function = nullptr;
+  CUdriverProcAddressQueryResult found = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+  for (const EntryPoint& entry : EntryPoints()) {
+    if (entry.name != name) continue;
+    if (entry.since <= cuda_version) *function = reinterpret_cast<void*>(entry.function);
+    found = *function != nullptr ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
+  }
+  if (status != nullptr) *status = found;
   return CUDA_SUCCESS;
 }
 
