@@ -120,6 +120,8 @@ def synchronize(device: DeviceLike = None) -> None:
     """Waits for the work on all streams of a device, and raises any error that its kernels have flagged."""
     # The profiler calls this in any program.
     if device is not None or _C.has_started():
+        # PyTorch skips the wait until it has used the device itself, and a user's kernel may have come first.
+        torch.accelerator.current_device_index()
         torch.accelerator.synchronize(ordinal(device))
 
 
