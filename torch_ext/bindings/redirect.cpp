@@ -10,6 +10,7 @@
 
 #include "torch_ext/bindings/bindings.h"
 #include "torch_ext/bindings/import_table.h"
+#include "torch_ext/bindings/redirect_torchscript.h"
 
 namespace torch_mydev {
 namespace {
@@ -28,13 +29,6 @@ void ConstructDevice(c10::Device* self, const std::string& text) {
 template <auto kFunction, class... Arguments>
 auto WithRedirectedType(c10::DeviceType type, Arguments... arguments) {
   return kFunction(Redirected(type), arguments...);
-}
-
-template <class Function>
-void RebindOrThrow(const char* symbol, Function* replacement) {
-  TORCH_CHECK(RebindImports(symbol, reinterpret_cast<void*>(replacement)) > 0,
-              "\"cuda\" cannot be redirected: this build of PyTorch does not call ", c10::demangle(symbol),
-              " through its import tables. Install PyTorch's own wheel, or write \"mydev\" in the program.");
 }
 
 void ReadCudaAsMydev() {
@@ -127,6 +121,7 @@ void BindRedirect(py::module_& module) {
   module.def("redirect_cuda", [](py::dict table) {
     if (viewers) return;
     ReadCudaAsMydev();
+    RedirectTorchScript();
     ShowMydevAsCuda(std::move(table));
   });
 }

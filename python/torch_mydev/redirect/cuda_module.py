@@ -1,5 +1,6 @@
 """Puts torch.mydev's functions and classes in the places of torch.cuda's."""
 
+import functools
 import os
 import sys
 from types import ModuleType
@@ -16,6 +17,8 @@ _CUDA_VERSION = "13.0"
 # The oldest that we use. Programs ask in order to learn what its collectives can do.
 _NCCL_VERSION = (2, 14, 0)
 _PRIVATE_NAMES = ("_exchange_device", "_maybe_exchange_device", "_get_device_index")
+# These would call PyTorch's own runtime with no _lazy_init() first.
+_REFUSED_NAMES = ("_sleep", "memory_snapshot", "_record_memory_history", "_snapshot", "_dump_snapshot")
 _CHANGING_NAMES = ("_initialized", "default_generators")
 
 
@@ -32,6 +35,7 @@ def _replace_names(cuda: ModuleType) -> None:
     ours = {name: getattr(topic, name) for topic in topics for name in topic.__all__}
     ours |= {name: getattr(mydev, name) for name in _PRIVATE_NAMES}
     ours |= {function.__name__: function for function in (_lazy_init, device_count, get_arch_list, is_available)}
+    ours |= {name: functools.partial(_refuse, f"torch.cuda.{name}") for name in _REFUSED_NAMES}
     for module in (cuda, cuda._utils, cuda.graphs, cuda.memory, cuda.random, cuda.streams):
         vars(module).update({name: ours[name] for name in ours.keys() & vars(module)})
     vars(cuda.nvtx).update({name: getattr(mydev.nvtx, name) for name in mydev.nvtx.__all__})
@@ -73,14 +77,18 @@ def get_arch_list() -> list[str]:
     return sorted({"sm_{}{}".format(*mydev.get_device_capability(index)) for index in range(mydev.device_count())})
 
 
+def _refuse(function: str, /, *args: Any, **kwargs: Any) -> NoReturn:
+    raise NotImplementedError(
+        f'{function}() needs PyTorch\'s own CUDA runtime, which is not used while "cuda" is redirected to mydev. '
+        "docs/moving-from-cuda.md lists what to use instead."
+    )
+
+
 def _lazy_init() -> NoReturn:
     """PyTorch calls this before it uses its own CUDA runtime."""
     caller = sys._getframe(1)
     if str(caller.f_globals.get("__name__")).startswith("torch.cuda"):
-        raise NotImplementedError(
-            f"{caller.f_globals['__name__']}.{caller.f_code.co_name}() needs PyTorch's own CUDA runtime, which is not "
-            'used while "cuda" is redirected to mydev. docs/moving-from-cuda.md lists what to use instead.'
-        )
+        _refuse(f"{caller.f_globals['__name__']}.{caller.f_code.co_name}")
     raise RuntimeError(
         'This needs PyTorch\'s own CUDA runtime, which is not used while "cuda" is redirected to mydev. If a '
         "torch.device('cuda') was made before redirect_cuda(), call that earlier, or start with "

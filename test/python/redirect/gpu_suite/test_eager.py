@@ -273,3 +273,9 @@ def wait_while_capturing(x):
 def test_what_fails_on_a_gpu_fails(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake(torch.ones(4).cuda())
+
+
+def test_what_needs_pytorchs_own_runtime_says_so():
+    for call in (lambda: torch.cuda._sleep(1), torch.cuda.memory_snapshot, torch.cuda.memory._record_memory_history):
+        with pytest.raises(NotImplementedError, match="lists what to use instead"):
+            call()
