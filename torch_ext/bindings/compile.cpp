@@ -69,6 +69,7 @@ py::object EmptyStrided(const py::tuple& sizes, const py::tuple& strides, py::ha
 void BindCompile(py::module_& module) {
   py::class_<GeneratedKernel>(module, "GeneratedKernel")
       .def(py::init<std::string, std::string, std::vector<std::optional<std::string>>, const std::string&>())
+      .def("compile", &GeneratedKernel::Compile, py::call_guard<py::gil_scoped_release>())
       .def("__call__", &LaunchGenerated);
   module.def("has_attention_kernel", [](at::ScalarType type, int64_t width, bool backward, int index) {
     return mydev::cuda::HasAttentionKernel(DTypeOf(type), width, backward, ResolveDeviceIndex(index));

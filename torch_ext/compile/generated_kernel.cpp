@@ -32,6 +32,8 @@ GeneratedKernel::GeneratedKernel(std::string name, std::string signature,
       aligned_(Check(mydev::cuda::KernelFromSource(source, mydev::Cat("mydev::device::", name_, "<true>")))),
       unaligned_(Check(mydev::cuda::KernelFromSource(source, mydev::Cat("mydev::device::", name_, "<false>")))) {}
 
+void GeneratedKernel::Compile(int index) const { Check(aligned_.ParameterSizes(index)); }
+
 void GeneratedKernel::Launch(int index, int64_t blocks, const Operand* operands) const {
   const mydev::OpNameScope scope(name_);
   const mydev::Stream stream = mydev::CurrentStream(ResolveDeviceIndex(index));

@@ -29,6 +29,9 @@ class GeneratedKernel {
 
   const std::string& signature() const { return signature_; }
 
+  // Ahead of the first launch, from any thread. A launch that comes meanwhile waits for it.
+  void Compile(int index) const;
+
   // With an operand for each letter of the signature.
   void Launch(int index, int64_t blocks, const Operand* operands) const;
 

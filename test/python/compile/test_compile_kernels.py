@@ -154,3 +154,20 @@ def test_a_compile_error_shows_the_source_and_nvrtcs_log(device, monkeypatch):
     with torch._inductor.config.patch(force_disable_caches=True), pytest.raises(RuntimeError) as raised:
         torch.compile(lambda x: x * 3 + 1)(torch.ones(8, device=device))
     assert "__launch_bounds__" in str(raised.value) and 'identifier "planted_fault" is undefined' in str(raised.value)
+
+
+def test_a_graphs_kernels_compile_side_by_side_before_any_launch(run_python, tmp_path):
+    code = """
+        import torch_mydev
+        from torch._inductor.async_compile import AsyncCompile
+        from torch_mydev.compile.runtime import GeneratedKernel
+        source = "namespace mydev::device { template <bool> __global__ void %s() {} }"
+        kernels = [GeneratedKernel(name, "", [], source % name) for name in ("first", "second")]
+        AsyncCompile.pool().shutdown()
+        print(torch_mydev.kernels.compiler_counters()["compiles"])
+        for kernel in kernels:
+            kernel(0, 1)
+        print(torch_mydev.kernels.compiler_counters()["compiles"])
+    """
+    result = run_python(code, MYDEV_CACHE_DIR=tmp_path, TORCHINDUCTOR_COMPILE_THREADS=2)
+    assert result.stdout.split() == ["2", "2"], result
