@@ -98,7 +98,7 @@ gpu-kit:
 
 # Uses the machine's own Python and PyTorch, and no network.
 gpu-check:
-	python3 scripts/gpu_check.py $(STEPS)
+	python3 scripts/gpu_check $(STEPS)
 
 clean:
 	rm -rf build reports python/torch_mydev/lib python/torch_mydev/include python/torch_mydev/share

@@ -5,8 +5,8 @@ import statistics
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from benchmarks.catalog import WORKLOADS
 from benchmarks.runner import Result
-from benchmarks.workloads import WORKLOADS
 
 
 def format_seconds(seconds: float) -> str:

@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.catalog import WORKLOADS
 from benchmarks.sides import Side
 from benchmarks.worker import Worker
 
-TOLERANCE = 1e-3
 ROUND_SECONDS = 0.5
 # Idle threads spin for a while, and would take time from the next side.
 PAUSE_SECONDS = 0.1
@@ -78,23 +78,25 @@ class WorkerProcess:
         self.log.close()
 
 
-def check_agreement(output: np.ndarray, expected: np.ndarray) -> None:
-    """Tokens must be equal; other numbers must be within TOLERANCE of the largest."""
+def check_agreement(output: np.ndarray, expected: np.ndarray, tolerance: float) -> None:
+    """Tokens must be equal; other numbers must be within `tolerance` of the largest."""
     if output.shape != expected.shape:
         raise SideFailed(f"its output has shape {output.shape}, not {expected.shape}")
-    allowed = TOLERANCE * np.abs(expected).max() if expected.dtype.kind == "f" else 0
+    allowed = tolerance * np.abs(expected).max() if expected.dtype.kind == "f" else 0
     difference = np.abs(output - expected).max()
     if not difference <= allowed:
         raise SideFailed(f"its output differs from the first side's by {difference:.3g}; {allowed:.3g} is allowed")
 
 
-def measure(workload: str, sides: list[Side], engine: str, pretrained: bool, rounds: int) -> dict[str, Result]:
+def measure(
+    workload: str, sides: list[Side], engine: str, pretrained: bool, rounds: int, small: bool = False
+) -> dict[str, Result]:
     """A side that fails, or disagrees with the first, gets an error and no times."""
     results = {side.name: Result() for side in sides}
     with ExitStack() as stack:
         workers = {
             side.name: stack.enter_context(
-                closing(WorkerProcess(side.environment(engine), Worker, workload, side, pretrained))
+                closing(WorkerProcess(side.environment(engine), Worker, workload, side, pretrained, small))
             )
             for side in sides
         }
@@ -112,7 +114,7 @@ def measure(workload: str, sides: list[Side], engine: str, pretrained: bool, rou
 
         def warm_up(worker: WorkerProcess, _: Result) -> None:
             outputs.append(worker.ask("warm_up"))
-            check_agreement(outputs[-1], outputs[0])
+            check_agreement(outputs[-1], outputs[0], WORKLOADS[workload].tolerance)
 
         def calibrate(worker: WorkerProcess, _: Result) -> None:
             count = 1

@@ -12,8 +12,9 @@ from typing import Any
 
 import torch
 
+from benchmarks.catalog import WORKLOADS
 from benchmarks.sides import Side
-from benchmarks.workloads import WORKLOADS, Setting, Source, Step
+from benchmarks.workloads import Setting, Source, Step
 
 # Enough for compilers and caches to settle.
 WARM_UP_CALLS = 4
@@ -40,7 +41,7 @@ def onnx_step(source: Source, pretrained: bool) -> Step:
 
 
 class Worker:
-    def __init__(self, workload: str, side: Side, pretrained: bool) -> None:
+    def __init__(self, workload: str, side: Side, pretrained: bool, small: bool) -> None:
         self.side = side
         if side.device == "mydev":
             importlib.import_module("torch_mydev")
@@ -51,13 +52,14 @@ class Worker:
         if side.onnx and source:
             self.step = onnx_step(source, pretrained)
         else:
-            self.step = WORKLOADS[workload].build(Setting(side.device, pretrained, side.compiled))
+            self.step = WORKLOADS[workload].build(Setting(side.device, pretrained, side.compiled, small))
 
     def warm_up(self) -> Any:
         """Returns one call's output. Peak memory counts from here, so loading and compiling are left out."""
         # Outputs are compared in full float32. Times are with PyTorch's defaults, under which cuDNN rounds to tf32.
         torch.backends.cudnn.allow_tf32 = False
-        output = [self.step().cpu().numpy() for _ in range(WARM_UP_CALLS)][COMPARED_CALL - 1]
+        compared = getattr(self.step, "compared", self.step)
+        output = [compared().cpu().numpy() for _ in range(WARM_UP_CALLS)][COMPARED_CALL - 1]
         torch.backends.cudnn.allow_tf32 = True
         for _ in range(WARM_UP_CALLS if self.on_gpu else 0):
             self.step()

@@ -21,6 +21,8 @@ class Setting:
     device: str
     pretrained: bool
     compiled: bool
+    # For a rehearsal on the simulator.
+    small: bool = False
 
     def place(self, model: nn.Module) -> Any:
         model = model.to(self.device)
@@ -138,6 +140,8 @@ class Workload:
     exportable: Source | None = None
     # The work of one call, as in (2.1, "GFLOP"), if it is to be reported as a rate.
     work: tuple[float, str] | None = None
+    # How far the sides' outputs may differ, as a share of the largest.
+    tolerance: float = 1e-3
 
 
 def inference_of(title: str, source: Source) -> Workload:
@@ -151,7 +155,7 @@ def kernel_of(title: str, function: Any, shapes: list[tuple[int, ...]], count: i
 ADAMW = partial(torch.optim.AdamW, lr=1e-5)
 SGD = partial(torch.optim.SGD, lr=1e-4, momentum=0.9)
 
-WORKLOADS = {
+FLOAT32_WORKLOADS = {
     "generate": Workload("distilgpt2, generate 32 tokens", generation),
     "resnet": inference_of("ResNet-50, 1 image", partial(resnet, 1)),
     "add": Workload("x + x, 8 elements", tiny_add, is_model=False),
@@ -180,4 +184,3 @@ WORKLOADS = {
         "GFLOP",
     ),
 }
-DEFAULT_WORKLOADS = ["generate", "resnet", "add"]

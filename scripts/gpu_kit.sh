@@ -17,5 +17,5 @@ cd .gpu-kit
 apt-get "${apt[@]}" update
 abseil=$(apt-cache "${apt[@]:1}" depends libabsl-dev | grep -om1 'libabsl[0-9]\S*')
 apt-get "${apt[@]}" download libabsl-dev "$abseil" libgtest-dev libgmock-dev
-python3 -m pip download -q --no-deps -r <(grep -E '^(accelerate|expecttest|peft)' ../requirements-dev.txt)
+python3 -m pip download -q --no-deps -r <(grep -E '^(accelerate|expecttest|gguf|liger|peft|torchao)' ../requirements-dev.txt)
 du -sh .

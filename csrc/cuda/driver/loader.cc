@@ -91,6 +91,8 @@ absl::Status LoadLibraries(const Settings& settings) {
     libraries.traits.share_blocks = !settings.sim_strict;
     libraries.driver_wants_ptx = true;
   }
+  // As in torch.cuda, so that compute-sanitizer knows where each tensor ends.
+  if (ReadText("PYTORCH_NO_CUDA_MEMORY_CACHING") == "1") libraries.traits.share_blocks = false;
   MYDEV_RETURN_IF_ERROR(InitializeDriver(libraries.driver));
   libraries.driver_major = version / 1000;
   MYDEV_ASSIGN_OR_RETURN(libraries.nvrtc, OpenNvrtc(libraries.driver_major));

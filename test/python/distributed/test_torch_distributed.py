@@ -14,8 +14,6 @@ from ranks import collectives, special, training
 
 HERE = Path(__file__).parent
 
-pytestmark = pytest.mark.devices(2)
-
 
 def checks_of(module):
     return [f"{module.__name__.split('.')[1]}.{name}" for name in vars(module) if name.startswith("check_")]
@@ -81,11 +79,21 @@ def three_ranks(tmp_path_factory, two_ranks):
     return run_checks(tmp_path_factory.mktemp("three"), 3, EVERYDAY + SELDOM, RANKS_CHECKPOINT=saved)
 
 
+@pytest.mark.slow
+@pytest.mark.cuda_engine
+def test_one_rank_goes_through_nccl(tmp_path):
+    """All that a machine with one GPU can try."""
+    need_a_peer = ("send_and_receive", "subgroups", "before_anything_is_sent")
+    run_checks(tmp_path, 1, [check for check in COLLECTIVES if not check.endswith(need_a_peer)]).assert_ended_well()
+
+
 @pytest.mark.parametrize("check", EVERYDAY)
+@pytest.mark.devices(2)
 def test_on_two_ranks(two_ranks, check):
     two_ranks.assert_passed(check, 2)
 
 
+@pytest.mark.devices(2)
 def test_ranks_exit_cleanly(two_ranks):
     two_ranks.assert_ended_well()
 
@@ -105,6 +113,7 @@ def test_the_survivors_of_a_dead_rank_exit_cleanly(three_ranks):
 
 @pytest.mark.slow
 @pytest.mark.cuda_engine
+@pytest.mark.devices(2)
 def test_everything_also_works_staged_through_gloo(tmp_path):
     checks = ["special.one_rank_without_nccl_makes_all_stage", *EVERYDAY, *SELDOM[2:]]
     checks.remove("collectives.check_the_names_that_cuda_scripts_ask_for")
@@ -113,12 +122,14 @@ def test_everything_also_works_staged_through_gloo(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.simulator
+@pytest.mark.devices(2)
 def test_a_script_that_asks_for_nccl_works_on_the_eager_simulator_too(tmp_path):
     checks = [*COLLECTIVES, "special.nccl_misuse_is_reported", *SELDOM[2:]]
     run_checks(tmp_path, 2, checks, RANKS_BACKEND="nccl", MYDEV_SIM_STRICT=0).assert_ended_well()
 
 
 @pytest.mark.slow
+@pytest.mark.devices(2)
 def test_the_trainer_on_two_ranks_matches_one_process(tmp_path):
     torch.save(special.trainer_weights(tmp_path, 4, use_cpu=True)[1], tmp_path / "one_process.pt")
     run_checks(tmp_path, 2, ["special.trainer_matches_one_process"], RANKS_BACKEND="later").assert_ended_well()
@@ -126,6 +137,7 @@ def test_the_trainer_on_two_ranks_matches_one_process(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("careless", [False, True], ids=["as written", "debugged and never destroyed"])
+@pytest.mark.devices(2)
 def test_the_manuals_example_trains(tmp_path, careless):
     page = (HERE.parents[2] / "docs" / "torch-distributed.md").read_text()
     script = page.split("```python\n")[1].split("```")[0]
@@ -161,6 +173,7 @@ def two_hosts():
 
 
 @pytest.mark.slow
+@pytest.mark.devices(2)
 def test_ddp_crosses_two_network_namespaces(tmp_path, two_hosts):
     checks = ["training.check_ddp", "special.each_host_is_a_task"]
     # The stand-in for NCCL stays within one host.

@@ -12,6 +12,7 @@ import pytest
 from benchmarks.report import Report
 from benchmarks.runner import Result, SideFailed, check_agreement, measure
 from benchmarks.sides import Side
+from benchmarks.workloads import Workload
 
 pytestmark = pytest.mark.host_engine
 
@@ -49,9 +50,9 @@ def test_the_chart_shows_the_ratios(report, tmp_path):
     [([1.0, 2.01], [1.0, 2.0]), ([1.0, np.nan], [1.0, 2.0]), ([50001], [50000]), ([1.0], [1.0, 1.0])],
 )
 def test_a_different_output_is_refused(output, expected):
-    check_agreement(np.array(expected), np.array(expected))
+    check_agreement(np.array(expected), np.array(expected), Workload.tolerance)
     with pytest.raises(SideFailed):
-        check_agreement(np.array(output), np.array(expected))
+        check_agreement(np.array(output), np.array(expected), Workload.tolerance)
 
 
 def test_a_side_that_crashes_is_reported_with_its_last_words():

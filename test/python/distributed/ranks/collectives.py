@@ -48,7 +48,7 @@ def check_every_reduction_and_dtype(rank, size):
             same(value, fold(parts(size), 0).to(dtype))
     for op, fold in ((ReduceOp.SUM, torch.any), (ReduceOp.PRODUCT, torch.all)):
         dist.all_reduce(flags := torch.tensor([True, rank == 0, False], device="mydev"), op)
-        assert flags.cpu().view(torch.uint8).tolist() == [1, fold is torch.any, 0]
+        assert flags.cpu().view(torch.uint8).tolist() == [1, fold is torch.any or size == 1, 0]
     dist.all_reduce(value := part(rank, dtype=torch.complex64))
     same(value, parts(size, dtype=torch.complex64).sum(0))
     dist.all_reduce(value := part(rank), dist._make_nccl_premul_sum(0.25))
@@ -200,7 +200,7 @@ def check_coalesced_and_functional_collectives(rank, size):
             dist.all_reduce(value)
     same(torch.cat(values), torch.cat([parts(size), parts(size, count=2)], 1).sum(0))
     same(functional.all_reduce(part(rank), "avg", world).wait(), parts(size).mean(0))
-    same(functional.broadcast(part(rank), 1, world).wait(), part(1))
+    same(functional.broadcast(part(rank), size - 1, world).wait(), part(size - 1))
     same(functional.all_gather_tensor(part(rank), 0, world).wait(), parts(size).flatten())
     same(functional.reduce_scatter_tensor(part(rank), "sum", 0, world).wait(), parts(size).sum(0).chunk(size)[rank])
     same(functional.all_to_all_single(part(rank), None, None, world).wait(), parts(size).chunk(size, 1)[rank].flatten())
