@@ -8,7 +8,7 @@
 #include "csrc/cuda/pointwise/copy.h"
 #include "csrc/cuda/pointwise/elementwise.h"
 #include "csrc/cuda/reduce/reduce.h"
-#include "csrc/cuda/sort/sort_params.h"
+#include "csrc/cuda/sort/radix_sort.h"
 #include "csrc/runtime/memory.h"
 
 namespace mydev::cuda {
@@ -18,6 +18,7 @@ using device::kLogSortTile;
 using device::SortPass;
 
 constexpr std::string_view kSortFile = "sort.cuh";
+constexpr std::string_view kSearchFile = "search.cuh";
 constexpr int64_t kFewestBlockItems = 64;
 constexpr int64_t kSharedBlockItems = 512;
 
@@ -39,14 +40,21 @@ uint64_t InfinityBits(DType dtype) {
   }
 }
 
+// When few items are wanted, the best of each tile meet in further tiles, and nothing is left to merge.
+bool GoesByHeats(int64_t wanted) { return CeilLog2(wanted) < kLogSortTile; }
+
+// A digit costs a pass and two small launches, and a merge just a pass.
+bool GoesByDigits(int64_t length, int64_t wanted, int element_size) {
+  return !GoesByHeats(wanted) && CeilLog2(length) - kLogSortTile > element_size * 8 / device::kDigitBits;
+}
+
 class Sorter {
  public:
   Sorter(const SortPass& pass, DType bits, int64_t wanted, Stream stream)
       : pass_(pass), bits_(bits), item_bytes_(ElementSize(bits) == 8 ? 16 : 8), wanted_(wanted), stream_(stream) {}
 
   absl::Status Run() {
-    // When few items are wanted, the best of each tile meet in further tiles, and nothing is left to merge.
-    const bool by_heats = CeilLog2(wanted_) < kLogSortTile;
+    const bool by_heats = GoesByHeats(wanted_);
     do {
       MYDEV_RETURN_IF_ERROR(SortTiles(by_heats));
     } while (by_heats && pass_.target);
@@ -108,13 +116,13 @@ absl::Status FindPlaces(Statistic statistic, const Tensor& sorted, const Tensor&
   const int last = sorted.rank() - 1;
   if (statistic == Statistic::kRank) return Fill(places, sorted.size(last) - 1, stream);
   if (statistic != Statistic::kMode) {
-    return Map({kSortFile, "median_place"}, sorted.dtype(), places,
+    return Map({kSearchFile, "median_place"}, sorted.dtype(), places,
                {RowStarts(sorted), Integer(sorted.size(last)), Flag(statistic == Statistic::kNanMedian)}, stream);
   }
   Dims along_rows(sorted.rank(), 0);
   along_rows[last] = 1;
   MYDEV_ASSIGN_OR_RETURN(const Tensor lengths, Empty(sorted.sizes(), DType::kInt64, stream));
-  MYDEV_RETURN_IF_ERROR(Map({kSortFile, "run_length"}, sorted.dtype(), lengths,
+  MYDEV_RETURN_IF_ERROR(Map({kSearchFile, "run_length"}, sorted.dtype(), lengths,
                             {RowStarts(sorted), Operand::Offset(along_rows)}, stream));
   return ArgExtreme(Extremum::kMax, lengths, OneDim(last), std::nullopt, places, stream);
 }
@@ -132,17 +140,18 @@ absl::Status Sort(const Tensor& input, bool descending, const Tensor& values, co
     MYDEV_ASSIGN_OR_RETURN(rows, Empty(input.sizes(), input.dtype(), stream));
     MYDEV_RETURN_IF_ERROR(Copy(rows, input, stream));
   }
-  SortPass pass{rows.data(), rows.numel() / length, length};
   // Signed integers and floating types follow the unsigned ones.
-  pass.sign_bit = input.dtype() >= DType::kInt8 ? uint64_t{1} << (8U * input.element_size() - 1) : 0;
-  pass.infinity_bits = InfinityBits(input.dtype());
-  pass.descending = descending;
+  const device::KeyOrder order{input.dtype() >= DType::kInt8 ? uint64_t{1} << (8U * input.element_size() - 1) : 0,
+                               InfinityBits(input.dtype()), descending};
+  const int64_t wanted = values.sizes().back();
+  SortPass pass{rows.data(), rows.numel() / length, length, order};
   pass.source_length = length;
   return WriteContiguous(values, input.dtype(), stream, [&](const Tensor& sorted) {
     return WriteContiguous(indices, DType::kInt64, stream, [&](const Tensor& positions) {
+      if (GoesByDigits(length, wanted, input.element_size())) return RadixSort(rows, order, sorted, positions, stream);
       pass.values = sorted.data();
       pass.indices = static_cast<int64_t*>(positions.data());
-      return Sorter(pass, BitsType(input.element_size()), values.sizes().back(), stream).Run();
+      return Sorter(pass, BitsType(input.element_size()), wanted, stream).Run();
     });
   });
 }
@@ -156,7 +165,7 @@ absl::Status PickSorted(Statistic statistic, int64_t rank, const Tensor& input, 
   MYDEV_ASSIGN_OR_RETURN(const Tensor places, Empty(values.sizes(), DType::kInt64, stream));
   MYDEV_RETURN_IF_ERROR(Sort(input, /*descending=*/false, sorted, order, stream));
   MYDEV_RETURN_IF_ERROR(FindPlaces(statistic, sorted, places, stream));
-  return ForEach({kSortFile, "pick_sorted"}, DType::kInt64, values.sizes(),
+  return ForEach({kSearchFile, "pick_sorted"}, DType::kInt64, values.sizes(),
                  {Operand::Result(values.AsBits()), Operand::Result(indices), RowStarts(sorted.AsBits()),
                   RowStarts(order), places},
                  stream);
@@ -164,7 +173,7 @@ absl::Status PickSorted(Statistic statistic, int64_t rank, const Tensor& input, 
 
 absl::Status SearchSorted(const Tensor& sorted, const Tensor& values, bool right, const Tensor& out, Stream stream) {
   MYDEV_ASSIGN_OR_RETURN(const Tensor rows, Contiguous(sorted, stream));
-  return Map({kSortFile, "search_sorted"}, values.dtype(), out,
+  return Map({kSearchFile, "search_sorted"}, values.dtype(), out,
              {values, rows.rank() == 1 ? Operand::Address(rows.Select(0, 0)) : RowStarts(rows),
               Integer(rows.sizes().back()), Flag(right)},
              stream);

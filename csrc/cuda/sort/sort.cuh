@@ -1,8 +1,9 @@
-// A stable sort: a bitonic network for each tile, then merges. Bits is the unsigned type of the elements' size.
+// A stable sort of short rows, or of the start of long ones: a bitonic network for each tile, then merges.
+// Bits is the unsigned type of the elements' size.
 #pragma once
 
-#include "csrc/cuda/kernels/memory.cuh"
-#include "csrc/cuda/sort/sort_params.h"
+#include "csrc/cuda/sort/search.cuh"
+#include "csrc/cuda/sort/sort_key.cuh"
 
 namespace mydev::device {
 
@@ -17,20 +18,6 @@ struct alignas(2 * sizeof(Key)) SortItem {
     return key < other.key || (key == other.key && position < other.position);
   }
 };
-
-template <class Bits>
-using SortKey = Conditional<sizeof(Bits) == 8, uint64_t, uint32_t>;
-
-// Keys compare as unsigned numbers. The zeros are equal, and so are all NaNs, which are the largest.
-template <class Key>
-MYDEV_INLINE Key sort_key(const SortPass& pass, Key bits) {
-  const Key sign = pass.sign_bit, magnitude = bits & ~sign;
-  Key key = bits ^ sign;
-  if (pass.infinity_bits != 0) {
-    key = magnitude > pass.infinity_bits ? ~Key{0} : bits & sign ? sign - magnitude : sign + magnitude;
-  }
-  return pass.descending ? ~key : key;
-}
 
 template <class Bits, class Item>
 MYDEV_INLINE void emit_sorted(const SortPass& pass, int64_t row, int64_t place, Item item) {
@@ -69,7 +56,7 @@ __global__ void __launch_bounds__(1 << (kLogSortTile - 1)) sort_tiles(const __gr
     } else if (pass.source) {
       items[slot] = static_cast<const Item*>(pass.source)[offset];
     } else {
-      items[slot] = {Key(position), sort_key<Key>(pass, static_cast<const Bits*>(pass.input)[offset])};
+      items[slot] = {Key(position), sort_key<Key>(pass.order, static_cast<const Bits*>(pass.input)[offset])};
     }
   });
 
@@ -100,21 +87,6 @@ __global__ void __launch_bounds__(1 << (kLogSortTile - 1)) sort_tiles(const __gr
       emit_sorted<Bits>(pass, row, (tile << pass.log_kept) + place, items[slot]);
     }
   });
-}
-
-// The first of [low, high) for which `is_before` is false, or `high`.
-template <class Index, class Predicate>
-MYDEV_INLINE Index partition_point(Index low, Index high, Predicate is_before) {
-#pragma unroll 1
-  while (low < high) {
-    const Index middle = low + (high - low) / 2;
-    if (is_before(middle)) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
 }
 
 // A block makes one chunk of the merged runs: it finds which items belong there, and ranks them in shared memory.
@@ -152,39 +124,6 @@ __global__ void __launch_bounds__(kMergeThreads) merge_runs(const __grid_constan
         partition_point(i < split ? split : 0, i < split ? count : split, [&](int j) { return items[j] < item; });
     emit_sorted<Bits>(pass, row, place + i + other - split, item);
   }
-}
-
-// The functions from here on read sorted rows.
-
-// The comparisons are negated so that NaN goes where PyTorch puts it.
-template <class T>
-MYDEV_INLINE int64_t search_sorted(Compute<T> value, const T* row, int64_t length, bool right) {
-  return partition_point(int64_t{0}, length, [&](int64_t i) {
-    const Compute<T> x = load(row + i);
-    return right ? !(x > value) : !(x >= value);
-  });
-}
-
-// How many elements up to this one are equal to it.
-template <class T>
-MYDEV_INLINE int64_t run_length(const T* row, int64_t position) {
-  const Compute<T> value = load(row + position);
-  return position + 1 - partition_point(int64_t{0}, position, [&](int64_t i) { return load(row + i) != value; });
-}
-
-// The lower middle, or unless they are skipped the first NaN.
-template <class T>
-MYDEV_INLINE int64_t median_place(const T* row, int64_t length, bool skip_nan) {
-  const int64_t numbers =
-      partition_point(int64_t{0}, length, [&](int64_t i) { return load(row + i) == load(row + i); });
-  if (!skip_nan && numbers < length) return numbers;
-  return ((numbers == 0 ? length : numbers) - 1) / 2;
-}
-
-template <class T>
-MYDEV_INLINE void pick_sorted(T& value, int64_t& index, const T* values, const int64_t* indices, int64_t place) {
-  value = values[place];
-  index = indices[place];
 }
 
 }  // namespace mydev::device
