@@ -1,8 +1,10 @@
 // Sparse tensors. Their structure, conversions and elementwise ops run on the device, as does the arithmetic that
-// sparse gradients need. Products and other sparse arithmetic go to the fallback.
+// sparse gradients need. torch_ext/cuda/sparse has the products; other sparse arithmetic goes to the fallback.
 #include <ATen/ExpandUtils.h>
+#include <ATen/SparseCsrTensorUtils.h>
 #include <ATen/ops/_sparse_coo_tensor_unsafe.h>
 #include <ATen/ops/_unique2.h>
+#include <ATen/ops/add.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/result_type.h>
@@ -100,6 +102,22 @@ at::Tensor& Add(const at::Tensor& self, const at::Tensor& other, const at::Scala
   return Replace(out, coalesces ? sum.coalesce() : sum);
 }
 
+// By way of COO.
+at::Tensor& AddCompressed(const at::Tensor& self, const at::Tensor& other, const at::Scalar& alpha, at::Tensor& out) {
+  const bool is_dense = self.layout() == at::kStrided;
+  RequireKernel(
+      (other.layout() == at::kSparseCsr || other.layout() == at::kSparseCsc) && other.dim() == 2 + other.dense_dim() &&
+      self.sizes() == other.sizes() && self.layout() == out.layout() &&
+      (is_dense || (self.layout() == other.layout() && self.dtype() == out.dtype() && other.dtype() == out.dtype())));
+  if (is_dense) return at::add_out(out, self, other.to_sparse(), alpha);
+  const at::Tensor sum = self.to_sparse().add(other.to_sparse(), alpha).coalesce().to_sparse(self.layout());
+  const auto [starts, plain] = at::sparse_csr::getCompressedPlainIndices(sum);
+  const at::ScalarType index_type = at::sparse_csr::getIndexDtype(self);
+  at::sparse_csr::get_sparse_csr_impl(out)->set_member_tensors(starts.to(index_type), plain.to(index_type),
+                                                               sum.values(), sum.sizes());
+  return out;
+}
+
 // By a number, or by a dense tensor that broadcasts to the sparse one.
 at::Tensor& MultiplySparse(const at::Tensor& self, const at::Tensor& other, at::Tensor& out) {
   const at::Tensor& sparse = self.is_sparse() ? self : other;
@@ -137,18 +155,18 @@ MYDEV_COMMON_OPS(table) {
                     "_to_sparse_bsc"});
 
   OpTable& coo = OpTable::For(c10::DispatchKey::Sparse);
+  OpTable& compressed = OpTable::For(c10::DispatchKey::SparseCsr);
   coo.Add("add.out", &Add);
   if (mydev::GetEngine().traits().host_memory) {
     coo.Add("mul.out", &FallBack);
+    compressed.Add("add.out", &FallBack);
   } else {
     coo.Add("mul.out", &MultiplySparse);
     coo.Add("_coalesce", &Coalesce);
     coo.Add("sparse_mask", &SparseMask);
+    compressed.Add("add.out", &AddCompressed);
   }
   ReuseAten(coo, coo.Missing(mydev::Cat(kReusedInAllLayouts, kReusedInCoo)));
-
-  OpTable& compressed = OpTable::For(c10::DispatchKey::SparseCsr);
-  compressed.Add("add.out", &FallBack);
   ReuseAten(compressed, compressed.Missing(mydev::Cat(kReusedInAllLayouts, kReusedInCompressed)));
 }
 

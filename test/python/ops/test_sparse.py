@@ -78,7 +78,7 @@ def test_an_embedding_with_sparse_gradients_trains(kind, make_optimizer):
     assert_matches_cpu(train, noise(3, 2, 5, dtype=torch.int64).abs() % 7)
 
 
-def test_sparse_products_run_on_the_cpu_and_count_as_fallbacks_only_on_the_cuda_engine(run_python):
+def test_sparse_times_sparse_runs_on_the_cpu_and_counts_as_a_fallback_only_on_the_cuda_engine(run_python):
     done = run_python(
         """
         import torch, torch_mydev
@@ -89,6 +89,9 @@ def test_sparse_products_run_on_the_cpu_and_count_as_fallbacks_only_on_the_cuda_
         factor = dense.t().to("mydev").requires_grad_()
         torch.sparse.mm(dense.to_sparse_csr().to("mydev"), factor, "amax").sum().backward()
         assert factor.grad.tolist() == [[0, 0], [0, 0], [7, 7]]
+        assert not torch.mydev.fallback_counts()
+        square = dense.to_sparse().to("mydev") @ dense.t().to_sparse().to("mydev")
+        assert square.to_dense().tolist() == [[5, 14], [14, 50]]
         assert bool(torch.mydev.fallback_counts()) == (torch.mydev.engine() != "host")
         """,
         MYDEV_FALLBACK="silent",

@@ -1,0 +1,164 @@
+"""Products of sparse and dense matrices. The reference is the dense product."""
+
+import copy
+
+import pytest
+import torch
+from cpu_reference import assert_matches_cpu, noise
+from torch import nn
+
+pytestmark = [
+    pytest.mark.cuda_engine,
+    pytest.mark.filterwarnings("ignore:Sparse invariant checks", "ignore:Sparse .S. tensor support"),
+]
+
+LAYOUTS = [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc]
+BLOCKS = {torch.sparse_bsr: (2, 3), torch.sparse_bsc: (2, 3)}
+
+
+def holey(*shape, dtype=torch.float32):
+    """Mostly zeros, with an empty row."""
+    x = noise(*shape, dtype=dtype) * (noise(*shape, seed=7) > 0.4)
+    x[..., 1, :] = 0
+    return x
+
+
+def stored(x, layout):
+    return x.to_sparse(layout=layout, blocksize=BLOCKS.get(layout))
+
+
+def assert_same_as_dense(function, matrix, layout, *others, **tolerance):
+    actual = function(stored(matrix, layout).to("mydev"), *(other.to("mydev") for other in others))
+    torch.testing.assert_close(actual, function(matrix, *others), check_device=False, **tolerance)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+@pytest.mark.parametrize("features", [0, 1, 5, 40])
+def test_each_layout_multiplies_from_either_side(layout, features):
+    def multiply(matrix, right, left, bias):
+        into = right.new_empty(0)
+        torch.mm(matrix, right, out=into)
+        return [into, left @ matrix, torch.addmm(bias, matrix, right, beta=0.5, alpha=-2), matrix @ right.sum(1)]
+
+    others = noise(features, 90).t(), noise(features, 6), noise(features)
+    assert_same_as_dense(multiply, holey(6, 90), layout, *others, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.complex64, torch.int64], ids=str)
+def test_other_dtypes_multiply(dtype):
+    assert_same_as_dense(torch.mm, holey(5, 9, dtype=dtype), torch.sparse_csr, noise(9, 3, dtype=dtype).conj())
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[:3], ids=str)
+def test_a_matrix_with_no_entries_gives_zeros_and_a_beta_of_zero_ignores_nan(layout):
+    others = noise(4, 2), torch.full((3, 2), torch.nan)
+    assert_same_as_dense(lambda a, b, c: torch.addmm(c, a, b, beta=0), torch.zeros(3, 4), layout, *others)
+
+
+def test_repeated_entries_add_up_and_int32_indices_serve():
+    def multiply(indices, values, dense):
+        coo = torch.sparse_coo_tensor(indices, values, (3, 4))
+        csr = torch.sparse_csr_tensor(indices.new_tensor([0, 1, 1, 4]).int(), indices[0].int(), values, (3, 4))
+        return coo @ dense, csr @ dense, dense[:3].clone().addmm_(coo, dense), torch.addmv(values[:3], csr, values)
+
+    assert_matches_cpu(multiply, torch.tensor([[2, 0, 2, 0], [1, 3, 1, 0]]), noise(4), noise(4, 2))
+
+
+def test_batches_of_coo_matrices_multiply():
+    assert_same_as_dense(torch.bmm, holey(3, 4, 6), torch.sparse_coo, noise(3, 6, 5))
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+@pytest.mark.parametrize("depth", [0, 3, 150])
+def test_a_sampled_product_has_the_patterns_elements(batch, depth):
+    def sample(pattern, left, right):
+        result = torch.sparse.sampled_addmm(pattern.to_sparse_csr(), left, right, beta=0.5, alpha=2)
+        return result.crow_indices(), result.col_indices(), result.values().detach()
+
+    assert_matches_cpu(sample, holey(5, 7), noise(*batch, 5, depth), noise(*batch, depth, 7), rtol=1e-5, atol=1e-4)
+
+
+def test_a_sampled_product_has_gradients():
+    def sample(pattern, left, right):
+        return torch.sparse.sampled_addmm(pattern.to_sparse_csr(), left, right).to_dense()
+
+    assert_matches_cpu(sample, *(x.requires_grad_() for x in (holey(5, 7), noise(5, 3), noise(3, 7))))
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "amax", "amin"])
+def test_aggregations_match_with_their_gradients(reduce):
+    arguments = holey(6, 9).requires_grad_(), noise(9, 4, seed=1).requires_grad_()
+    assert_matches_cpu(lambda a, b: torch.sparse.mm(a.to_sparse_csr(), b, reduce), *arguments)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[:2], ids=str)
+def test_a_graph_convolution_trains_its_layers_and_its_edges(layout):
+    template = nn.ModuleList([nn.Linear(4, 8), nn.Linear(8, 2)])
+
+    def train(adjacency, features):
+        layers = copy.deepcopy(template).to(features.device)
+        edges = adjacency.to_sparse(layout=layout).requires_grad_()
+        optimizer = torch.optim.SGD(layers.parameters(), 0.01)
+        for _ in range(2):
+            optimizer.zero_grad()
+            hidden = torch.sparse.mm(edges, layers[0](features)).relu()
+            torch.sparse.mm(edges, layers[1](hidden)).square().mean().backward()
+            optimizer.step()
+        return [edges.grad.to_dense(), *(parameter.detach() for parameter in layers.parameters())]
+
+    assert_matches_cpu(train, holey(9, 9), noise(9, 4))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+def test_a_product_never_waits_for_the_device_so_a_graph_can_hold_it(device, layout):
+    matrix, dense = stored(holey(6, 9), layout).to(device), torch.zeros(9, 2, device=device)
+    graph = torch.mydev.Graph()
+    with torch.mydev.graph(graph):
+        product = matrix @ dense
+    dense.copy_(noise(9, 2))
+    graph.replay()
+    torch.testing.assert_close(product.cpu(), holey(6, 9) @ noise(9, 2))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[1:3], ids=str)
+def test_compressed_tensors_add_and_mask(layout):
+    def combine(first, second):
+        a, b = first.to_sparse(layout=layout), second.relu().to_sparse(layout=layout)
+        return [result.to_dense() for result in (second.add(a, alpha=2), a.add(b, alpha=2), second.sparse_mask(a))]
+
+    dense = holey(5, 7), noise(5, 7, seed=3)
+    expected = [dense[1] + 2 * dense[0], dense[0] + 2 * dense[1].relu(), dense[1] * (dense[0] != 0)]
+    torch.testing.assert_close(combine(*(x.to("mydev") for x in dense)), expected, check_device=False)
+
+
+@pytest.mark.parametrize("bad", [-1, 3, 2**32, -(2**63)])
+def test_a_bad_index_is_an_error(device, bad):
+    def tensor(*values):
+        return torch.tensor(values, device=device)
+
+    values, dense = tensor(1.0, 2.0), torch.ones(3, 3, device=device)
+    parts = [
+        (tensor(0, 1, 1, 2), tensor(0, bad)),
+        (tensor(0, bad, 1, 2), tensor(0, 1)),
+        (tensor(0, 1, 1, bad), tensor(0, 1)),
+    ]
+    rows = [torch.sparse_csr_tensor(*indices, values, (3, 3)) for indices in parts]
+    blocks = [torch.sparse_bsr_tensor(*indices, values.view(2, 1, 1), (3, 3)) for indices in parts]
+    entries = torch.sparse_coo_tensor(tensor([0, 1], [2, bad]), values, (3, 3))
+    calls = [(torch.mm, *pair) for matrix in (*rows, *blocks, entries) for pair in [(matrix, dense), (dense, matrix)]]
+    calls += [(torch.sparse.sampled_addmm, matrix, dense, dense) for matrix in rows]
+    calls += [(torch.sparse.mm, matrix, dense, "amax") for matrix in rows]
+    calls += [(torch.bmm, entries.unsqueeze(0), dense[None])]
+    for function, *arguments in calls:
+        with pytest.raises(IndexError, match=r"sparse index.* out of bounds"):
+            function(*arguments)
+            torch.mydev.synchronize()
+
+
+def test_parts_that_do_not_fit_together_are_refused(device):
+    starts, columns = torch.tensor([0, 1, 2], device=device), torch.tensor([0, 1], device=device)
+    matrix = torch.sparse_csr_tensor(starts, columns, torch.ones(2, device=device), (2, 2))
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        matrix @ torch.ones(3, 2, device=device)
+    with pytest.raises(RuntimeError, match=r"do not fit together|crow_indices"):
+        torch.sparse_csr_tensor(starts, columns, matrix.values(), (50, 2)) @ torch.ones(2, 2, device=device)
