@@ -3,6 +3,7 @@
 
 #include "csrc/cuda/kernels/errors.cuh"
 #include "csrc/cuda/kernels/philox.cuh"
+#include "csrc/cuda/sort/search.cuh"
 
 namespace mydev::device {
 
@@ -18,20 +19,19 @@ MYDEV_INLINE T sample_rrelu(T x, T& slope, T lower, T upper, int64_t index, cons
   return x * slope;
 }
 
+template <class T>
+MYDEV_INLINE void check_weight(T weight, const ErrorSink& sink) {
+  if (!(weight >= 0 && weight < highest<T>())) report_error(sink);
+}
+
 // `totals` are the running sums of one row of `weights`.
 template <class T>
-MYDEV_INLINE int64_t sample_category(const T* weights, const double* totals, int64_t count, int64_t index,
+MYDEV_INLINE int64_t sample_category(const T* weights, const double* totals, int64_t count,
+                                     const ErrorSink& infinite_sum, const ErrorSink& zero_sum, int64_t index,
                                      const PhiloxState& state) {
-  const double target = RandomStream(state, index).uniform<double>() * totals[count - 1];
-  int64_t chosen = 0;
-  for (int64_t last = count - 1; chosen < last;) {
-    const int64_t middle = (chosen + last) / 2;
-    if (totals[middle] <= target) {
-      chosen = middle + 1;
-    } else {
-      last = middle;
-    }
-  }
+  const double sum = totals[count - 1], target = RandomStream(state, index).uniform<double>() * sum;
+  if (!(sum > 0 && sum < highest<double>())) report_error(sum <= 0 ? zero_sum : infinite_sum);
+  int64_t chosen = partition_point(int64_t{0}, count - 1, [&](int64_t i) { return totals[i] <= target; });
   // The rounding of a parallel sum can leave a sliver to a weight of zero.
   while (chosen > 0 && load(weights + chosen) == 0) --chosen;
   return chosen;

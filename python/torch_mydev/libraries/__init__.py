@@ -9,6 +9,7 @@ from torch_mydev.libraries import (  # noqa: F401
     lightning,
     peft,
     safetensors,
+    sampling,
     sentence_transformers,
     torchao,
     transformers,

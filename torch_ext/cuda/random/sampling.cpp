@@ -1,7 +1,6 @@
 // Samples from distributions whose parameters are tensors.
 #include <ATen/Dispatch.h>
 #include <ATen/ExpandUtils.h>
-#include <ATen/ops/_assert_async.h>
 #include <ATen/ops/leaky_relu.h>
 
 #include <limits>
@@ -47,18 +46,6 @@ void Bernoulli(const at::TensorBase& self, const at::TensorBase& p, Generator ge
   at::expand_inplace(out, probability);
   Sample("sample_bernoulli", DTypeOf(probability.scalar_type()), out,
          {In(probability), ErrorOperand("expected each element of 'p' to be in [0, 1]")}, generator);
-}
-
-void MultinomialWithReplacement(at::Tensor& result, const at::Tensor& self, int64_t /*samples*/, Generator generator) {
-  const at::Tensor weights = self.contiguous();
-  const at::Tensor totals = weights.cumsum(-1, at::kDouble);
-  const at::Tensor sums = totals.select(-1, -1);
-  at::_assert_async(weights.ge(0).all(-1).logical_and(sums.isfinite()).all(),
-                    "invalid multinomial distribution (a probability is inf, nan or < 0)");
-  at::_assert_async(sums.gt(0).all(), "invalid multinomial distribution (sum of probabilities <= 0)");
-  Sample("sample_category", DType::kInt64, result,
-         {Operand::Address(In(weights.narrow(-1, 0, 1))), Operand::Address(In(totals.narrow(-1, 0, 1))), self.size(-1)},
-         generator);
 }
 
 at::Tensor& RandomLeakyReluOut(const at::Tensor& self, at::Tensor& noise, const at::Scalar& lower,
@@ -139,8 +126,7 @@ auto SampleGradient(std::string_view function) {
 
 MYDEV_CUDA_OPS(table) {
   at::native::bernoulli_tensor_stub.set_privateuse1_dispatch_ptr(&Bernoulli);
-  at::native::multinomial_with_replacement_stub.set_privateuse1_dispatch_ptr(&MultinomialWithReplacement);
-  ReuseAten(table, {"bernoulli.out", "bernoulli_.Tensor", "multinomial", "multinomial.out"});
+  ReuseAten(table, {"bernoulli.out", "bernoulli_.Tensor"});
   table.Add("rrelu_with_noise", &RandomLeakyRelu);
   table.Add("rrelu_with_noise_", &RandomLeakyReluInPlace);
   table.Add("rrelu_with_noise.out", &RandomLeakyReluOut);
