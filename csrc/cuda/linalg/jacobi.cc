@@ -36,8 +36,9 @@ absl::Status RotateByJacobi(const Tensor& a, JacobiGoal goal, const Tensor& info
   const int64_t batch = a.size(0), order = a.size(2);
   const int64_t width = std::min<int64_t>(order, device::kPanelWidth), meetings = CeilDiv(order, device::kPanelWidth);
   MYDEV_ASSIGN_OR_RETURN(const Tensor rotations, Empty({batch * meetings, width, width}, a.dtype(), stream));
-  MYDEV_ASSIGN_OR_RETURN(const Tensor rotated, Empty({batch * meetings}, DType::kBool, stream));
-  device::JacobiRound round = {AsMatrices(rotations), static_cast<bool*>(rotated.data()),
+  MYDEV_ASSIGN_OR_RETURN(const BufferPtr outcomes,
+                         AllocateBuffer(batch * meetings * sizeof(device::JacobiOutcome), stream));
+  device::JacobiRound round = {AsMatrices(rotations), static_cast<device::JacobiOutcome*>(outcomes->data()),
                                static_cast<int32_t>(meetings), 0, goal == JacobiGoal::kDiagonal};
   std::vector<int32_t> unfinished(batch, 1);
   for (int sweep = 0; sweep < kMaxJacobiSweeps && std::ranges::count(unfinished, 1) > 0; ++sweep) {

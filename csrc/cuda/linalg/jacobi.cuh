@@ -87,6 +87,18 @@ MYDEV_INLINE bool any_stands_out(const SquareTile<T>& g, int size, Real<T> round
   return __syncthreads_or(found);
 }
 
+// The largest is first.
+template <class T>
+MYDEV_INLINE int rank_on_diagonal(const SquareTile<T>& g, int size, int i) {
+  const Real<T> own = cast<Real<T>>(g[i][i]);
+  int rank = 0;
+  for (int j = 0; j < size; ++j) {
+    const Real<T> other = cast<Real<T>>(g[j][j]);
+    rank += other > own || (other == own && j < i);
+  }
+  return rank;
+}
+
 // Adds to `g`, by way of `tile`.
 template <class T>
 MYDEV_INLINE void add_gram_matrix(const Matrix<T>& a, const Meeting& meeting, SquareTile<T>& g, SquareTile<T>& tile) {
@@ -110,6 +122,14 @@ template <class T>
 MYDEV_INLINE void sweep_tile(SquareTile<T>& g, SquareTile<T>& change, int players, bool two_sided) {
   using R = Real<T>;
   __shared__ Rotation<T> rotations[kJacobiGroup];
+  // What each diagonal element has not taken of its many small shifts, for lack of digits.
+  __shared__ R owed[kPanelWidth];
+  if (threadIdx.x < kPanelWidth) owed[threadIdx.x] = 0;
+  const auto shifted = [&](T element, int i, R shift) {
+    const R before = cast<R>(element), due = shift + owed[i], after = before + due;
+    owed[i] = due - (after - before);
+    return T(after);
+  };
   const int tables = players / 2, row_table = threadIdx.x / tables, column_table = threadIdx.x % tables;
   for (int round = 0; round < players - 1; ++round) {
     const auto [p, q] = opponents(players, round, column_table);
@@ -129,8 +149,8 @@ MYDEV_INLINE void sweep_tile(SquareTile<T>& g, SquareTile<T>& change, int player
         left.apply(ip, jp);
         left.apply(iq, jq);
       } else if (right.sine != T(0)) {
-        ip -= T(right.shift);
-        jq += T(right.shift);
+        ip = shifted(ip, p, -right.shift);
+        jq = shifted(jq, q, right.shift);
         iq = jp = T(0);
       }
       g[i][p] = ip, g[i][q] = iq, g[j][p] = jp, g[j][q] = jq;
@@ -163,18 +183,25 @@ __global__ void __launch_bounds__(kJacobiThreads)
   __syncthreads();
 
   const R noise = round.two_sided ? 2 : 4 + sqrt(R(a.columns));
-  if (any_stands_out(g, size, noise, round.two_sided) && threadIdx.x == 0) unfinished[index] = 1;
+  const bool busy = any_stands_out(g, size, noise, round.two_sided);
+  if (busy && threadIdx.x == 0) unfinished[index] = 1;
   int sweeps = 0;
   for (; sweeps < max_sweeps && any_stands_out(g, size, 1, round.two_sided); ++sweeps) {
     sweep_tile(g, change, players, round.two_sided);
   }
-  if (threadIdx.x == 0) round.rotated[blockIdx.x] = sweeps > 0;
+  JacobiOutcome& outcome = round.outcomes[blockIdx.x];
+  if (threadIdx.x == 0) outcome.rotated = sweeps > 0;
   if (sweeps == 0) return;
+
+  // Close values converge quadratically only as neighbours. In the last sweep nothing moves, so that all pairs meet.
+  __shared__ int places[kPanelWidth];
+  if (const int i = threadIdx.x; i < size) outcome.places[i] = places[i] = busy ? rank_on_diagonal(g, size, i) : i;
+  __syncthreads();
   const Matrix<T> rotation = matrix_at<T>(round.rotations, blockIdx.x);
   for_square(size, [&](int i, int j) {
     rotation(i, j) = change[i][j];
     // A product would leave rounding errors where these are zeros.
-    if (round.two_sided) a(meeting.column(i), meeting.column(j)) = g[i][j];
+    if (round.two_sided) a(meeting.column(places[i]), meeting.column(places[j])) = g[i][j];
   });
 }
 
@@ -186,7 +213,8 @@ __global__ void __launch_bounds__(32 * kPanelWidth / kRotatedPerThread)
   __shared__ SquareTile<T> old;
   __shared__ __align__(16) T change[kPanelWidth][kPanelWidth];
   const unsigned tiles = (batch.rows - 1) / 32 + 1, slot = blockIdx.x / tiles;
-  if (!round.rotated[slot]) return;
+  const JacobiOutcome& outcome = round.outcomes[slot];
+  if (!outcome.rotated) return;
   const Matrix<T> a = matrix_at<T>(batch, slot / round.meetings), rotation = matrix_at<T>(round.rotations, slot);
   const Meeting meeting(round, slot % round.meetings, a.columns);
   const int lane = threadIdx.x % 32, row = blockIdx.x % tiles * 32 + lane, first = threadIdx.x / 32 * kRotatedPerThread;
@@ -209,7 +237,7 @@ __global__ void __launch_bounds__(32 * kPanelWidth / kRotatedPerThread)
   }
 #pragma unroll
   for (int j = 0; j < kRotatedPerThread; ++j) {
-    if (first + j < meeting.size) a(row, meeting.column(first + j)) = old[lane][first + j] + sums[j];
+    if (first + j < meeting.size) a(row, meeting.column(outcome.places[first + j])) = old[lane][first + j] + sums[j];
   }
 }
 

@@ -9,11 +9,16 @@ constexpr int kJacobiGroup = kPanelWidth / 2;
 constexpr int kJacobiThreads = kJacobiGroup * kJacobiGroup;
 constexpr int kRotatedPerThread = 8;
 
+struct JacobiOutcome {
+  bool rotated;
+  uint8_t places[kPanelWidth];  // Where each of the meeting's columns goes.
+};
+
 // One round of a tournament, in which each group meets one other.
 struct JacobiRound {
   Matrices rotations;  // For each meeting of each matrix: the product of its rotations, less the identity.
-  bool* rotated;       // For each of those: false if there were none.
-  int32_t meetings;    // Of one matrix.
+  JacobiOutcome* outcomes;
+  int32_t meetings;  // Of one matrix.
   int32_t number;
   bool two_sided;
 };
