@@ -13,10 +13,11 @@ class Side:
     device: str
     compiled: bool = False
     allocator: str | None = None
-    onnx: bool = False
+    # The module that runs an exported model.
+    runtime: str | None = None
 
     def runs(self, workload: Workload) -> bool:
-        if self.onnx:
+        if self.runtime:
             return workload.exportable is not None
         return workload.is_model or not (self.compiled or self.allocator)
 
@@ -24,7 +25,7 @@ class Side:
         """What must be installed before this side can run."""
         if self.allocator and not ctypes.util.find_library(self.allocator):
             return f"lib{self.allocator}"
-        modules = ["onnxruntime", "onnxscript"] if self.onnx else []
+        modules = [self.runtime, "onnxscript"] if self.runtime else []
         return " and ".join(module for module in modules if not importlib.util.find_spec(module)) or None
 
     def environment(self, engine: str) -> dict[str, str]:
@@ -43,7 +44,8 @@ SIDES = {
         STOCK,
         MYDEV,
         Side("tcmalloc", "cpu", allocator="tcmalloc_minimal"),
-        Side("onnxruntime", "cpu", onnx=True),
+        Side("onnxruntime", "cpu", runtime="onnxruntime"),
+        Side("openvino", "cpu", runtime="openvino"),
         Side("inductor", "cpu", compiled=True),
         MYDEV_COMPILED,
     ],

@@ -13,8 +13,9 @@ from typing import Any
 import torch
 
 from benchmarks.catalog import WORKLOADS
+from benchmarks.exported import exported_step
 from benchmarks.sides import Side
-from benchmarks.workloads import Setting, Source, Step
+from benchmarks.workloads import Setting
 
 # Enough for compilers and caches to settle.
 WARM_UP_CALLS = 4
@@ -27,19 +28,6 @@ def memory_status(name: str) -> int:
     return 1024 * int(re.findall(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def onnx_step(source: Source, pretrained: bool) -> Step:
-    import onnxruntime
-
-    model, x = source(pretrained)
-    program = torch.onnx.export(model.eval(), (x,), dynamo=True, verbose=False)
-    assert program is not None
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options)
-    feed = {session.get_inputs()[0].name: x.numpy()}
-    return lambda: torch.from_numpy(session.run(None, feed)[0])
-
-
 class Worker:
     def __init__(self, workload: str, side: Side, pretrained: bool, small: bool) -> None:
         self.side = side
@@ -49,8 +37,8 @@ class Worker:
         self.on_gpu = side.device == "cuda" or (side.device == "mydev" and self.module.engine() != "host")
         torch.manual_seed(0)
         source = WORKLOADS[workload].exportable
-        if side.onnx and source:
-            self.step = onnx_step(source, pretrained)
+        if side.runtime and source:
+            self.step = exported_step(side.runtime, source, pretrained)
         else:
             self.step = WORKLOADS[workload].build(Setting(side.device, pretrained, side.compiled, small))
 

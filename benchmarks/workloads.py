@@ -83,6 +83,40 @@ def vit(_pretrained: bool) -> tuple[nn.Module, Tensor]:
     return FirstOutput(hf.ViTModel(hf.ViTConfig())), torch.randn(1, 3, 224, 224)
 
 
+def calibrated(model: nn.Module, x: Tensor) -> tuple[nn.Module, Tensor]:
+    """With random weights and unit statistics, a deep net's outputs shrink until no error in it would show."""
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 1
+    with torch.no_grad():
+        model.train()(torch.cat([x, torch.randn_like(x)]))
+    return model, x
+
+
+def mobilenet(_pretrained: bool) -> tuple[nn.Module, Tensor]:
+    hf = transformers()
+    model = hf.MobileNetV2ForImageClassification(hf.MobileNetV2Config(num_labels=1000, tf_padding=False))
+    return calibrated(FirstOutput(model), torch.randn(1, 3, 224, 224))
+
+
+def convnext(_pretrained: bool) -> tuple[nn.Module, Tensor]:
+    hf = transformers()
+    model = hf.ConvNextForImageClassification(hf.ConvNextConfig(num_labels=1000, layer_scale_init_value=0.5))
+    return FirstOutput(model), torch.randn(1, 3, 224, 224)
+
+
+class PaddedBatch(FirstOutput):
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model(x, attention_mask=x != 0)[0]
+
+
+def minilm(_pretrained: bool) -> tuple[nn.Module, Tensor]:
+    hf = transformers()
+    config = hf.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
+    is_token = torch.arange(32) < torch.linspace(8, 32, 16)[:, None]
+    return PaddedBatch(hf.BertModel(config)), torch.randint(1, 30000, (16, 32)) * is_token
+
+
 def whisper(_pretrained: bool) -> tuple[nn.Module, Tensor]:
     hf = transformers()
     return FirstOutput(hf.WhisperModel(hf.WhisperConfig()).encoder), torch.randn(1, 80, 3000)
@@ -136,7 +170,7 @@ class Workload:
     build: Callable[[Setting], Step]
     # A whole model, which can be compiled and counts towards the geometric mean.
     is_model: bool = True
-    # Set if ONNX Runtime can run it.
+    # Set if it can be exported to ONNX.
     exportable: Source | None = None
     # The work of one call, as in (2.1, "GFLOP"), if it is to be reported as a rate.
     work: tuple[float, str] | None = None
@@ -161,6 +195,9 @@ FLOAT32_WORKLOADS = {
     "add": Workload("x + x, 8 elements", tiny_add, is_model=False),
     "prefill": inference_of("distilgpt2, prefill 128 tokens", partial(gpt2, 1)),
     "resnet8": inference_of("ResNet-50, 8 images", partial(resnet, 8)),
+    "mobilenet": inference_of("MobileNetV2, 1 image", mobilenet),
+    "convnext": inference_of("ConvNeXt-T, 1 image", convnext),
+    "minilm": inference_of("MiniLM-L6, 16 sentences padded to 32 tokens", minilm),
     "bert": inference_of("BERT-base, 128 tokens", bert),
     "vit": inference_of("ViT-B/16, 1 image", vit),
     "whisper": inference_of("Whisper-tiny encoder, 30 s", whisper),

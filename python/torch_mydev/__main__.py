@@ -1,6 +1,7 @@
 """`python -m torch_mydev`: what runs here and why, with a short self-test.
 
 `python -m torch_mydev run SCRIPT ...` and `run -m MODULE ...` run a program with "cuda" meaning mydev.
+`python -m torch_mydev bench` compares its speed with stock PyTorch's.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from typing import Any, NoReturn
 import torch
 
 import torch_mydev
-from torch_mydev import _C, patches
+from torch_mydev import _C, _bench, patches
 from torch_mydev.device import devices, memory
 
 
@@ -132,6 +133,11 @@ def _run(arguments: list[str]) -> NoReturn:
 def main() -> int:
     if sys.argv[1:2] == ["run"]:
         _run(sys.argv[2:])
+    if sys.argv[1:2] == ["bench"]:
+        parser = argparse.ArgumentParser(prog="python -m torch_mydev bench", description=_bench.__doc__)
+        parser.add_argument("--seconds", type=float, default=50, help="about how long to time for")
+        _bench.run(parser.parse_args(sys.argv[2:]).seconds)
+        return 0
     parser = argparse.ArgumentParser(prog="python -m torch_mydev", description=__doc__)
     parser.add_argument("--json", action="store_true", help="print JSON, for a bug report")
     parser.add_argument("--patches", action="store_true", help="import the installed libraries, and list every patch")

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -84,3 +85,15 @@ def test_the_command_times_both_sides(tmp_path):
     assert "| x + x, 8 elements |" in run.stdout
     results = json.loads((tmp_path / "r.json").read_text())["results"]["add"]
     assert {side: len(result["seconds"]) for side, result in results.items()} == {"stock": 2, "mydev": 2}
+
+
+def test_the_installed_command_compares_every_workload_and_refuses_the_simulator(run_python):
+    code = """
+        import runpy, sys, torch_mydev._bench
+        torch_mydev._bench._TURN_SECONDS, sys.argv[1:] = 1e-3, ["bench", "--seconds", "0"]
+        runpy.run_module("torch_mydev", run_name="__main__")
+    """
+    done = run_python(code)
+    *ratios, mean = (float(line.split()[-1][:-1]) for line in done.stdout.splitlines() if line.endswith("x"))
+    assert len(ratios) == 7 and mean == pytest.approx(statistics.geometric_mean(ratios), rel=0.02), done
+    assert "say nothing about a GPU" in run_python(code, MYDEV_ENGINE="sim").stderr
