@@ -41,7 +41,7 @@ def variants_to_compile(name, uses):
 
 def complaint(prelude, instantiation, architecture):
     if architecture < 80:
-        instantiation = re.sub(r"(MmaLoop<\w+,\d+),\d", r"\1,2", instantiation)  # As the launcher would choose.
+        instantiation = re.sub(r"(MmaLoop<\w+,\d+,\d+),\d", r"\1,2", instantiation)  # As the launcher would choose.
     try:
         log = kernels.compiler_log(prelude, instantiation, architecture)
     except RuntimeError as error:

@@ -23,6 +23,7 @@ constexpr Candidate<Problem, GemmTiling> kConvolutionCandidates[] = {
 
 constexpr Candidate<Problem, GemmTiling> kFilterGradientCandidates[] = {
     {"direct", PlanDirectFilterGradient, RunDirectFilterGradient},
+    {"pointwise gemm", PlanPointwiseFilterGradient, RunPointwiseFilterGradient},
     {"implicit gemm", PlanGemmFilterGradient, RunGemmFilterGradient},
 };
 
@@ -123,6 +124,14 @@ absl::Status Convolution(const Tensor& out, const Tensor& input, const Tensor& w
   if (problem.empty()) return WriteBias(problem, stream);
   MYDEV_ASSIGN_OR_RETURN(const auto plan, BestPlan(Candidates, problem, stream));
   return plan.Run(stream);
+}
+
+bool PacksForBothGradients(const Tensor& grad_output, const Tensor& weight, const ConvolutionOptions& options) {
+  const Tensor gradient = Canonical(grad_output, 1, options.groups);
+  const Problem problem = {gradient, Canonical(weight, 0, options.groups), gradient};
+  const bool is_product = problem.entries() == weight.size(1) && Product(options.stride) == 1;
+  return !problem.empty() && !problem.has_tiny_groups() && !is_product && !HasChannelVectors(gradient) &&
+         gradient.size(Problem::kChannels) % VectorWidth(gradient.dtype()) == 0;
 }
 
 absl::Status ConvolutionInputGradient(const Tensor& grad_input, const Tensor& grad_output, const Tensor& weight,

@@ -35,12 +35,22 @@ MYDEV_INLINE Place entry_place(const ImageOperand& image, int index) {
   return place;
 }
 
+template <class T, int kWidth, int kCount, class Reader>
+MYDEV_INLINE void fetch_whole_vectors(Vector<T, kWidth> (&vectors)[kCount], const Reader& reader) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const Run<T> run = reader.locate(i);
+    vectors[i] = run.count != 0 ? *reinterpret_cast<const Vector<T, kWidth>*>(run.first) : Vector<T, kWidth>{};
+  }
+}
+
 // With kAlongDepth, lines are pixels and the sum runs over a window's entries. With kAcrossLines it is the other way
 // round, as in the filter's gradient. A batch is a group.
 template <class T, Direction kDirection>
 struct ImageSource {
   using Params = ImageOperand;
   static constexpr Direction kLies = kDirection;
+  static constexpr bool kHasWholeVectors = true;
 
   template <class Share>
   class Reader {
@@ -73,12 +83,7 @@ struct ImageSource {
     }
 
     MYDEV_INLINE void fetch(Vector<T, Share::kWidth> (&vectors)[Share::kVectors]) const {
-      using Loaded = Vector<T, Share::kWidth>;
-#pragma unroll
-      for (int i = 0; i < Share::kVectors; ++i) {
-        const Run<T> run = locate(i);
-        vectors[i] = run.count != 0 ? *reinterpret_cast<const Loaded*>(run.first) : Loaded{};
-      }
+      fetch_whole_vectors(vectors, *this);
     }
 
     MYDEV_INLINE void advance() { depth_ += Share::kDepth; }
@@ -92,6 +97,50 @@ struct ImageSource {
     int depth_;
     int depth_end_;
     Place lines_[Share::kVectors];
+  };
+};
+
+// A tile lies within one tap, so there is one place to find for each.
+template <class T, Direction kDirection>
+struct FilterSource {
+  static_assert(kDirection == kAcrossLines);
+  using Params = FilterOperand;
+  static constexpr Direction kLies = kDirection;
+  static constexpr bool kHasWholeVectors = true;
+
+  template <class Share>
+  class Reader {
+   public:
+    const Share share{false};
+
+    MYDEV_INLINE Reader(const FilterOperand& operand, const BlockWork& work, int first_line)
+        : operand_(operand),
+          first_(element<T>(operand.matrix, work.batch, first_line + share.line(0), share.depth(0))),
+          depth_(work.depth_begin),
+          depth_end_(first_line + share.line(0) < operand.matrix.lines ? work.depth_end : 0) {}
+
+    MYDEV_INLINE Run<T> locate(int i) const {
+      int index = depth_;
+      const uint32_t stride = operand_.matrix.depth_stride;
+      uint32_t offset = operand_.channels.split(index) * stride;
+#pragma unroll
+      for (int axis = 0; axis < 3; ++axis) {
+        offset += (axis < 2 ? operand_.taps[axis].split(index) : index) * operand_.tap_strides[axis];
+      }
+      return {first_ + (offset + i * share.spacing() * stride), depth_ < depth_end_ ? Share::kWidth : 0};
+    }
+
+    MYDEV_INLINE void fetch(Vector<T, Share::kWidth> (&vectors)[Share::kVectors]) const {
+      fetch_whole_vectors(vectors, *this);
+    }
+
+    MYDEV_INLINE void advance() { depth_ += Share::kDepth; }
+
+   private:
+    const FilterOperand& operand_;
+    const T* first_;
+    int depth_;
+    int depth_end_;
   };
 };
 

@@ -22,6 +22,9 @@ struct ConvolutionOptions {
 absl::Status Convolution(const Tensor& out, const Tensor& input, const Tensor& weight,
                          const std::optional<Tensor>& bias, const ConvolutionOptions& options, Stream stream);
 
+// Whether each gradient would make its own channels-last copy of `grad_output`, so that the caller had better make one.
+bool PacksForBothGradients(const Tensor& grad_output, const Tensor& weight, const ConvolutionOptions& options);
+
 // `bias`, for transposed convolutions, is added to the result.
 absl::Status ConvolutionInputGradient(const Tensor& grad_input, const Tensor& grad_output, const Tensor& weight,
                                       const std::optional<Tensor>& bias, const ConvolutionOptions& options,

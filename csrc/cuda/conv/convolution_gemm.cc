@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "csrc/cuda/conv/convolution_problem.h"
-#include "csrc/cuda/gemm/gemm.h"
 #include "csrc/cuda/gemm/gemm_tiling.h"
 #include "csrc/cuda/pointwise/copy.h"
 #include "csrc/runtime/memory.h"
@@ -14,14 +13,6 @@ namespace {
 using Problem = ConvolutionProblem;
 constexpr int kChannels = Problem::kChannels;
 
-// The stride of `count` dimensions from `first` taken as one, if they can be.
-std::optional<int64_t> MergedStride(const Tensor& tensor, int first, int count) {
-  const MergedLayout merged =
-      *MergeDims(tensor.sizes().subspan(first, count), {tensor.strides().subspan(first, count)}, DimOrder::kKeep);
-  if (merged.sizes.size() > 1) return std::nullopt;
-  return merged.sizes[0] > 1 ? merged.strides[0][0] : 1;
-}
-
 absl::StatusOr<Tensor> Repack(const Tensor& tensor, Stream stream) {
   MYDEV_ASSIGN_OR_RETURN(Tensor packed, EmptyWithPaddedChannels(tensor, stream));
   MYDEV_RETURN_IF_ERROR(PackChannels(packed, tensor, stream));
@@ -30,11 +21,6 @@ absl::StatusOr<Tensor> Repack(const Tensor& tensor, Stream stream) {
 
 absl::StatusOr<Tensor> WithChannelVectors(const Tensor& input, Stream stream) {
   return HasChannelVectors(input) ? input : Repack(input, stream);
-}
-
-// The same, and such that the four dimensions from `first` can be taken as one.
-absl::StatusOr<Tensor> AsMatrixOfVectors(const Tensor& tensor, int first, Stream stream) {
-  return HasChannelVectors(tensor) && MergedStride(tensor, first, 4) ? tensor : Repack(tensor, stream);
 }
 
 device::ImageOperand DescribeImage(const Problem& problem, int64_t lines) {
@@ -51,22 +37,27 @@ device::ImageOperand DescribeImage(const Problem& problem, int64_t lines) {
   return image;
 }
 
-// [samples, channels, pixels], for a single group whose pixels can be taken as one dimension.
-std::optional<Tensor> AsPlanes(const Tensor& tensor) {
-  const std::optional<int64_t> stride = MergedStride(tensor, Problem::kSpatial, 3);
-  if (stride != 1 || tensor.size(Problem::kGroups) != 1 || tensor.stride(kChannels) == 1) return std::nullopt;
-  return tensor.AsStrided(
-      {tensor.size(Problem::kOuter), tensor.size(kChannels), Product(tensor.sizes().subspan(Problem::kSpatial, 3))},
-      {tensor.stride(Problem::kOuter), tensor.stride(kChannels), 1});
+// Whether a FilterOperand can describe it. So it is for the input's gradient, if the weights are channels-last.
+bool LiesAcrossOutputs(const Tensor& filter) {
+  const Tensor weights = filter.Transpose(Problem::kOuter, kChannels);
+  return HasChannelVectors(weights) && FitsImageOperand(weights) &&
+         filter.size(kChannels) * filter.element_size() % device::kTileDepthBytes == 0 && filter.element_size() > 1;
 }
 
-bool IsPointwise(const Problem& problem) {
-  return problem.entries() == problem.filter.size(kChannels) && problem.entries() == problem.input.size(kChannels) &&
-         problem.input.sizes().first(kChannels) == problem.output.sizes().first(kChannels) &&
-         std::ranges::all_of(problem.steps, [](Problem::Step step) { return step.stride == 1 && step.padding == 0; });
+device::FilterOperand DescribeFilter(const Tensor& filter) {
+  const auto stride = [&](int dim) { return static_cast<uint32_t>(filter.size(dim) > 1 ? filter.stride(dim) : 0); };
+  const auto divider = [&](int dim) { return MakeDivider<int32_t>(filter.size(dim)); };
+  constexpr int kLast = kChannels - 1;
+  return {{filter.data(), filter.stride(Problem::kGroups), 1, stride(kChannels),
+           static_cast<int32_t>(filter.size(Problem::kOuter))},
+          divider(kChannels),
+          {divider(kLast), divider(kLast - 1)},
+          {stride(kLast), stride(kLast - 1), stride(kLast - 2)}};
 }
 
-// Of the implicit GEMM, whose rows are the output's channels.
+// The output's contiguous dimension must be the columns.
+bool HasPixelsForRows(const Problem& problem) { return problem.output.stride(kChannels) == 1; }
+
 std::optional<GemmTiling> TileImplicitGemm(const Problem& problem, bool filter_gradient, const DeviceProperties& card) {
   if (problem.has_tiny_groups() || !FitsImageOperand(problem.input)) return std::nullopt;
   const Tensor& filter = problem.filter;
@@ -76,10 +67,22 @@ std::optional<GemmTiling> TileImplicitGemm(const Problem& problem, bool filter_g
       filter.dtype(), problem.allow_tf32, filter.size(Problem::kGroups), filter.size(Problem::kOuter), problem.pixels(),
       entries};
   if (filter_gradient) std::swap(shape.columns, shape.depth);
+  if (!filter_gradient && HasPixelsForRows(problem)) std::swap(shape.rows, shape.columns);
   return TileGemm(shape, card);
 }
 
 }  // namespace
+
+std::optional<int64_t> MergedStride(const Tensor& tensor, int first, int count) {
+  const MergedLayout merged =
+      *MergeDims(tensor.sizes().subspan(first, count), {tensor.strides().subspan(first, count)}, DimOrder::kKeep);
+  if (merged.sizes.size() > 1) return std::nullopt;
+  return merged.sizes[0] > 1 ? merged.strides[0][0] : 1;
+}
+
+absl::StatusOr<Tensor> AsMatrixOfVectors(const Tensor& tensor, int first, Stream stream) {
+  return HasChannelVectors(tensor) && MergedStride(tensor, first, 4) ? tensor : Repack(tensor, stream);
+}
 
 bool HasChannelVectors(const Tensor& tensor) {
   const int width = VectorWidth(tensor.dtype());
@@ -103,23 +106,6 @@ absl::Status PackChannels(const Tensor& packed, const Tensor& tensor, Stream str
   return Copy(packed.Narrow(kChannels, 0, tensor.size(kChannels)), tensor, stream);
 }
 
-// Channels-first planes are matrices as they are. Gemm() has a table of its own; a tiling shows that it has a plan.
-std::optional<GemmTiling> PlanPointwise(const Problem& problem, const DeviceProperties& card) {
-  if (!IsPointwise(problem)) return std::nullopt;
-  const auto in = AsPlanes(problem.input), out = AsPlanes(problem.output);
-  if (!in || !out) return std::nullopt;
-  return TileGemm({in->dtype(), problem.allow_tf32, in->size(0), out->size(1), in->size(2), in->size(1)}, card);
-}
-
-absl::Status RunPointwise(const Problem& problem, const GemmTiling& /*tiling*/, Stream stream) {
-  const Tensor in = *AsPlanes(problem.input), out = *AsPlanes(problem.output);
-  const Tensor filter =
-      problem.filter.AsStrided({in.size(0), out.size(1), in.size(1)},
-                               {0, problem.filter.stride(Problem::kOuter), problem.filter.stride(kChannels)});
-  const auto addend = problem.bias ? std::optional(problem.bias->Unsqueeze(1)) : std::nullopt;
-  return Gemm(out, filter, in, {.addend = addend, .allow_tf32 = problem.allow_tf32}, stream);
-}
-
 std::optional<GemmTiling> PlanImplicitGemm(const Problem& problem, const DeviceProperties& card) {
   return TileImplicitGemm(problem, /*filter_gradient=*/false, card);
 }
@@ -131,23 +117,28 @@ absl::Status RunImplicitGemm(const Problem& given, const GemmTiling& tiling, Str
   const int64_t groups = output.size(Problem::kGroups);
   const int64_t channels = output.size(kChannels);
   MYDEV_ASSIGN_OR_RETURN(problem.input, WithChannelVectors(problem.input, stream));
-  MYDEV_ASSIGN_OR_RETURN(problem.filter, AsMatrixOfVectors(problem.filter, Problem::kSpatial, stream));
+  const bool across = LiesAcrossOutputs(problem.filter);
+  if (!across) {
+    MYDEV_ASSIGN_OR_RETURN(problem.filter, AsMatrixOfVectors(problem.filter, Problem::kSpatial, stream));
+  }
   const device::ImageOperand image = DescribeImage(problem, problem.pixels());
-  const device::MatrixOperand filter =
-      DescribeMatrix(problem.filter.AsStrided({groups, channels, problem.entries()},
-                                              {problem.filter.stride(0), problem.filter.stride(1), 1}),
-                     /*along_depth=*/true);
+  device::FilterOperand filter = DescribeFilter(problem.filter);
   GemmOperands gemm = {output.dtype(),
                        problem.entries(),
                        {"ImageSource", "kAlongDepth", {&image, sizeof(image)}},
-                       {"MatrixSource", "kAlongDepth", {&filter, sizeof(filter)}},
+                       {"FilterSource", "kAcrossLines", {&filter, sizeof(filter)}},
                        "convolution.cuh"};
+  if (!across) {
+    filter.matrix = DescribeMatrix(problem.filter.AsStrided({groups, channels, problem.entries()},
+                                                            {problem.filter.stride(0), problem.filter.stride(1), 1}),
+                                   /*along_depth=*/true);
+    gemm.b = {"MatrixSource", "kAlongDepth", {&filter.matrix, sizeof(filter.matrix)}};
+  }
   GemmOutput result = {output, 4};
   if (bias)
     result.addend =
         bias->AsStrided({groups, problem.pixels(), channels}, {channels * bias->stride(0), 0, bias->stride(0)});
-  if (output.stride(kChannels) != 1) {
-    // Channels first: the pixels must be the columns.
+  if (!HasPixelsForRows(problem)) {
     std::swap(gemm.a, gemm.b);
     result.tensor = output.Permute({0, kChannels, 1, 2, 3, 4});
     result.row_dims = 1;

@@ -28,6 +28,16 @@ struct ImageOperand {
   int32_t lines;
 };
 
+// A channels-last filter as the input's gradient needs it: lines are its contiguous channels, and the depth counts
+// taps, then the other channels. Those are `matrix.depth_stride` apart, and fill whole tiles. A group spans fewer than
+// 2^32 elements.
+struct FilterOperand {
+  MatrixOperand matrix;
+  Divider<int32_t> channels;
+  Divider<int32_t> taps[2];
+  uint32_t tap_strides[3];
+};
+
 // One tensor of a direct convolution.
 struct DirectTensor {
   void* data;

@@ -1,6 +1,7 @@
 // The one form that every convolution is brought to, and the ways to compute it.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -42,6 +43,12 @@ struct ConvolutionProblem {
   bool has_tiny_groups() const {
     return filter.size(kGroups) > 1 && filter.size(kOuter) * filter.size(kChannels) <= 32;
   }
+  // 1 x 1, with each pixel of the output from the same pixel of the input.
+  bool is_pointwise() const {
+    return entries() == filter.size(kChannels) && entries() == input.size(kChannels) &&
+           input.sizes().first(kChannels) == output.sizes().first(kChannels) &&
+           std::ranges::all_of(steps, [](Step step) { return step.stride == 1 && step.padding == 0; });
+  }
   int64_t pixels() const { return Product(output.sizes().subspan(kOuter, 4)); }
   int64_t entries() const { return Product(filter.sizes().subspan(kSpatial)); }
 
@@ -67,8 +74,10 @@ Plans<ConvolutionProblem, GemmTiling> FilterGradientCandidates(const Convolution
 // The rows of their tables.
 using PlanConvolution = std::optional<GemmTiling>(const ConvolutionProblem&, const DeviceProperties&);
 using RunConvolution = absl::Status(const ConvolutionProblem&, const GemmTiling&, Stream);
-PlanConvolution PlanDirect, PlanPointwise, PlanImplicitGemm, PlanDirectFilterGradient, PlanGemmFilterGradient;
-RunConvolution RunDirect, RunPointwise, RunImplicitGemm, RunDirectFilterGradient, RunGemmFilterGradient;
+PlanConvolution PlanDirect, PlanPointwise, PlanImplicitGemm, PlanDirectFilterGradient, PlanPointwiseFilterGradient,
+    PlanGemmFilterGradient;
+RunConvolution RunDirect, RunPointwise, RunImplicitGemm, RunDirectFilterGradient, RunPointwiseFilterGradient,
+    RunGemmFilterGradient;
 
 // After an implicit GEMM, which takes an absent border for zeros.
 absl::Status RepairBorder(const ConvolutionProblem& problem, Stream stream);
@@ -78,6 +87,10 @@ bool FitsImageOperand(const Tensor& input);
 
 // Whether the channels are contiguous and come in whole, aligned vectors.
 bool HasChannelVectors(const Tensor& tensor);
+// The stride of `count` dimensions from `first` taken as one, if they can be.
+std::optional<int64_t> MergedStride(const Tensor& tensor, int first, int count);
+// The tensor if it has such vectors and its four dimensions from `first` can be taken as one, else a padded copy.
+absl::StatusOr<Tensor> AsMatrixOfVectors(const Tensor& tensor, int first, Stream stream);
 absl::StatusOr<Tensor> EmptyWithPaddedChannels(const Tensor& like, Stream stream);
 // Copies into such a tensor, and fills its padding with zeros.
 absl::Status PackChannels(const Tensor& packed, const Tensor& tensor, Stream stream);

@@ -55,8 +55,10 @@ absl::Status RunGemv(const GemmProblem& given, const GemmTiling& tiling, Stream 
 
 std::optional<GemmTiling> PlanTiled(const GemmProblem& problem, const DeviceProperties& card) {
   if (problem.a.size(2) == 0) return std::nullopt;
-  std::optional<GemmTiling> tiling = TileGemm(ShapeOf(problem.a, problem.b, problem.allow_tf32), card);
-  if (tiling) tiling->transposed = IsColumnMajor(problem.output);
+  const auto& [a, b, output, allow_tf32] = problem;
+  const bool transposed = IsColumnMajor(output);
+  std::optional<GemmTiling> tiling = TileGemm(ShapeOf(transposed ? b : a, transposed ? a : b, allow_tf32), card);
+  if (tiling) tiling->transposed = transposed;
   return tiling;
 }
 

@@ -7,21 +7,22 @@ namespace mydev::device {
 
 // Four warps, each with a quarter of the tile. kStages pairs of tiles form a ring in shared memory: while one is used,
 // the others are on their way.
-template <class T, int kTileSize, int kStages>
+template <class T, int kTileRows, int kTileColumns, int kStages>
 class MmaLoop {
   static_assert(has_tensor_cores<T>, "needs sm_80");
 
  public:
   using Element = T;
   using Sum = Accumulator<T>;
-  static constexpr int kTile = kTileSize;
-  static constexpr int kMinBlocks = kTile == 128 ? 2 : 3;
+  static constexpr int kRows = kTileRows;
+  static constexpr int kColumns = kTileColumns;
+  static constexpr int kMinBlocks = kRows * kColumns > 64 * 64 ? 2 : 3;
 
   template <class SourceA, class SourceB>
   MYDEV_INLINE void run(const typename SourceA::Params& operand_a, const typename SourceB::Params& operand_b,
                         const BlockWork& work, void* shared) {
-    Stream<SourceA, kLeft> a{{operand_a, work, work.first_row}, static_cast<T*>(shared)};
-    Stream<SourceB, kRight> b{{operand_b, work, work.first_column}, a.ring + kStages * kTileElements};
+    Stream<SourceA, kLeft, kRows> a{{operand_a, work, work.first_row}, static_cast<T*>(shared)};
+    Stream<SourceB, kRight, kColumns> b{{operand_b, work, work.first_column}, a.ring + kStages * kRows * kDepth};
     // Past the end of the depth this copies zeros, so the loop needs no special last turns.
     const auto start_copy = [&](int stage) {
       a.copy(stage);
@@ -37,7 +38,7 @@ class MmaLoop {
       await_copies<kStages - 2>();
 #pragma unroll
       for (int step = 0; step < kDepth; step += kDepth / 2) {
-        Fragments left, right;
+        Fragment left[kRows / 32], right[kColumns / 32];
         a.load(left, stage, warp_row(), step);
         b.load(right, stage, warp_column(), step);
         // Issued while the first fragments are in flight.
@@ -55,9 +56,9 @@ class MmaLoop {
     const int lane = threadIdx.x % 32;
     Sum* first = staging + (warp_row() / 2 + lane / 4) * pitch + warp_column() + lane % 4 * 2;
 #pragma unroll
-    for (int i = 0; i < kFragments / 2; ++i) {
+    for (int i = 0; i < kRows / 64; ++i) {
 #pragma unroll
-      for (int j = 0; j < 2 * kFragments; ++j) {
+      for (int j = 0; j < kColumns / 16; ++j) {
         const Sum* sums = sums_[2 * i + half][j];
         store_vector(first + 16 * i * pitch + 8 * j, Vector<Sum, 2>{sums[0], sums[1]});
         store_vector(first + (16 * i + 8) * pitch + 8 * j, Vector<Sum, 2>{sums[2], sums[3]});
@@ -67,19 +68,17 @@ class MmaLoop {
 
  private:
   static constexpr int kDepth = kTileDepthBytes / sizeof(T);
-  static constexpr int kTileElements = kTile * kDepth;
-  static constexpr int kFragments = kTile / 32;
-  using Fragments = Fragment[kFragments];
 
-  MYDEV_INLINE static int warp_row() { return threadIdx.x / 64 * (kTile / 2); }
-  MYDEV_INLINE static int warp_column() { return threadIdx.x / 32 % 2 * (kTile / 2); }
+  MYDEV_INLINE static int warp_row() { return threadIdx.x / 64 * (kRows / 2); }
+  MYDEV_INLINE static int warp_column() { return threadIdx.x / 32 % 2 * (kColumns / 2); }
 
   // Tiles lie in shared memory the way they lie in global memory; ldmatrix transposes them if need be.
-  template <class Source, Side kSide>
+  template <class Source, Side kSide, int kLines>
   struct Stream {
+    static constexpr int kTileElements = kLines * kDepth;
     static constexpr bool kRowsAreLines = Source::kLies == kAlongDepth;
-    using Share = TileShare<kTile, kDepth, kVectorWidth<T>, kGemmThreads>;
-    using Tile = SwizzledTile<T, kRowsAreLines ? kDepth : kTile>;
+    using Share = TileShare<kLines, kDepth, kVectorWidth<T>, kGemmThreads>;
+    using Tile = SwizzledTile<T, kRowsAreLines ? kDepth : kLines>;
     typename Source::template Reader<Share> reader;
     T* ring;
 
@@ -90,7 +89,10 @@ class MmaLoop {
         const int line = reader.share.line(i);
         const int depth = reader.share.depth(i);
         T* const target = kRowsAreLines ? tile.at(line, depth) : tile.at(depth, line);
-        if constexpr (requires { reader.locate(i); }) {
+        if constexpr (requires { Source::kHasWholeVectors; }) {
+          const Run<T> run = reader.locate(i);
+          copy_async(target, run.first, run.count != 0);
+        } else if constexpr (requires { reader.locate(i); }) {
           copy_async(target, reader.locate(i));
         } else {
           store_vector(target, reader.compute(i));
@@ -99,23 +101,23 @@ class MmaLoop {
       reader.advance();
     }
 
-    MYDEV_INLINE void load(Fragments& fragments, int stage, int line, int depth) const {
+    MYDEV_INLINE void load(Fragment (&fragments)[kLines / 32], int stage, int line, int depth) const {
 #pragma unroll
-      for (int i = 0; i < kFragments; ++i) {
+      for (int i = 0; i < kLines / 32; ++i) {
         fragments[i] = load_fragment<kSide, Source::kLies>(Tile{ring + stage * kTileElements}, line + 16 * i, depth);
       }
     }
   };
 
-  MYDEV_INLINE void multiply(const Fragments& left, const Fragments& right) {
+  MYDEV_INLINE void multiply(const Fragment (&left)[kRows / 32], const Fragment (&right)[kColumns / 32]) {
 #pragma unroll
-    for (int i = 0; i < kFragments; ++i) {
+    for (int i = 0; i < kRows / 32; ++i) {
 #pragma unroll
-      for (int j = 0; j < 2 * kFragments; ++j) mma<T>(sums_[i][j], left[i], right[j / 2], j % 2);
+      for (int j = 0; j < kColumns / 16; ++j) mma<T>(sums_[i][j], left[i], right[j / 2], j % 2);
     }
   }
 
-  Sum sums_[kFragments][2 * kFragments][4] = {};
+  Sum sums_[kRows / 32][kColumns / 16][4] = {};
 };
 
 }  // namespace mydev::device

@@ -7,7 +7,7 @@
 
 namespace mydev::device {
 
-// A tile is `tile` lines of each operand, by this much of their depth.
+// A tile is 64 or 128 lines of each operand, by this much of their depth.
 constexpr int kTileDepthBytes = 64;
 constexpr int kGemmThreads = 128;
 // The epilogue stages half of a tile's rows at a time, this far apart, and a thread writes a run of columns.
@@ -46,6 +46,13 @@ struct OutputScales {
   bool wide;  // They have the type of the sums, not of the operands.
 };
 
+// The last two are not wide, scaled or activated, and write aligned 16-byte vectors of rows that lie an int32 apart.
+enum class EpilogueForm : uint8_t {
+  kAny,
+  kPlain,       // The addend is absent, or the same in each row.
+  kAddsToRows,  // It is aligned like the output, or the same in each column.
+};
+
 // out = activation(alpha * row scale * column scale * sum + beta * addend).
 struct Epilogue {
   alignas(16) uint8_t alpha[16];  // Both in the type of the sums.
@@ -64,6 +71,7 @@ struct Epilogue {
   bool wide;            // The output has the type of the sums, not of the operands.
   bool aligned;         // Each run of the output is one whole, aligned vector.
   bool addend_aligned;  // And so is each run of the addend.
+  EpilogueForm form;
 };
 
 // The grid is one-dimensional, so that no count meets the limit of 65,535: tiles, then batches, then splits.

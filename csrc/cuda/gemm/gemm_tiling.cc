@@ -19,26 +19,37 @@ int64_t CountTiles(const GemmShape& shape, int tile_rows, int tile_columns) {
   return shape.batches * CeilDiv(shape.rows, tile_rows) * CeilDiv(shape.columns, tile_columns);
 }
 
-// Large tiles load half as much for each multiplication, but waste more at the edges and give fewer blocks.
-bool FillsLargeTiles(const GemmShape& shape, const DeviceProperties& card) {
-  const int64_t large = CountTiles(shape, kLargeTile, kLargeTile);
-  return large * 3 <= CountTiles(shape, kSmallTile, kSmallTile) &&
-         large * std::max<int64_t>(1, shape.depth / 2048) >= card.multiprocessors;
+// Whether the edges waste at most a third more than with small tiles.
+bool FitsEdges(const GemmShape& shape, int rows, int columns) {
+  return 3 * CountTiles(shape, rows, columns) * (rows / kSmallTile) * (columns / kSmallTile) <=
+         4 * CountTiles(shape, kSmallTile, kSmallTile);
+}
+
+// Larger tiles load less for each multiplication, but waste more at the edges and give fewer blocks. Oblong ones are
+// for a side too short for a large tile, such as 64 channels.
+bool SuitsTile(const GemmShape& shape, int rows, int columns, const DeviceProperties& card) {
+  if (rows == kSmallTile && columns == kSmallTile) return true;
+  return FitsEdges(shape, rows, columns) && (rows == columns || !FitsEdges(shape, kLargeTile, kLargeTile)) &&
+         CountTiles(shape, rows, columns) * std::max<int64_t>(1, shape.depth / 2048) >= card.multiprocessors;
 }
 
 struct TileCandidate {
   bool tensor_cores;
-  int tile;
+  int rows;
+  int columns;
   std::optional<DType> only_dtype;
-  bool (*suits)(const GemmShape&, const DeviceProperties&) = nullptr;  // Null: always.
 };
 
 // In order of preference. The last takes everything.
 constexpr TileCandidate kTileCandidates[] = {
-    {.tensor_cores = true, .tile = kLargeTile, .suits = FillsLargeTiles},
-    {.tensor_cores = true, .tile = kSmallTile},
-    {.tensor_cores = false, .tile = kLargeTile, .only_dtype = DType::kFloat32, .suits = FillsLargeTiles},
-    {.tensor_cores = false, .tile = kSmallTile},
+    {true, kLargeTile, kLargeTile},
+    {true, kLargeTile, kSmallTile},
+    {true, kSmallTile, kLargeTile},
+    {true, kSmallTile, kSmallTile},
+    {false, kLargeTile, kLargeTile, DType::kFloat32},
+    {false, kLargeTile, kSmallTile, DType::kFloat32},
+    {false, kSmallTile, kLargeTile, DType::kFloat32},
+    {false, kSmallTile, kSmallTile},
 };
 
 // Shares the depth out in multiples of `step`, among at most `tiling.splits`. Nothing if positions would overflow.
@@ -63,13 +74,25 @@ device::OutputAxis DescribeAxis(DimSpan sizes, DimSpan strides) {
 }
 
 // Whether every run of columns that starts at a multiple of its length is one aligned vector.
-bool HasAlignedRuns(const GemmOutput& output, const device::Epilogue& epilogue) {
+bool HasAlignedRuns(const GemmOutput& output, const device::Epilogue& epilogue, int run) {
   const device::OutputAxis& columns = epilogue.columns;
-  const auto whole = [](int64_t elements) { return elements % device::kOutputRun == 0; };
-  return output.tensor.IsAligned(std::min(16, device::kOutputRun * output.tensor.element_size())) &&
-         columns.strides[0] == 1 && whole(columns.linear ? output.columns() : columns.sizes[0].divisor) &&
+  const auto whole = [run](int64_t elements) { return elements % run == 0; };
+  return output.tensor.IsAligned(std::min(16, run * output.tensor.element_size())) && columns.strides[0] == 1 &&
+         whole(columns.linear ? output.columns() : columns.sizes[0].divisor) &&
          std::all_of(columns.strides + 1, std::end(columns.strides), whole) &&
          std::ranges::all_of(epilogue.rows.strides, whole) && (output.batches() == 1 || whole(epilogue.batch_stride));
+}
+
+device::EpilogueForm FormOf(const GemmOutput& output, const device::Epilogue& epilogue) {
+  using enum device::EpilogueForm;
+  const int width = VectorWidth(output.tensor.dtype());
+  if (epilogue.wide || output.column_scales || output.activation != device::Activation::kNone ||
+      !epilogue.rows.linear || epilogue.rows.strides[0] > kMaxGemmSize || !HasAlignedRuns(output, epilogue, width)) {
+    return kAny;
+  }
+  const std::optional<Tensor>& addend = output.addend;
+  if (!addend || addend->stride(1) == 0) return kPlain;
+  return addend->stride(2) == 0 || HasAlignedVectors(*addend, 2, width) ? kAddsToRows : kAny;
 }
 
 device::OutputScales DescribeScales(const std::optional<Tensor>& scales) {
@@ -91,7 +114,8 @@ device::GemmParams DescribeOutput(const GemmOutput& output, DType dtype) {
       .wide = out.dtype() != dtype};
   std::memcpy(epilogue.alpha, Encode(output.alpha, SumType(dtype)).bytes.data(), sizeof(epilogue.alpha));
   std::memcpy(epilogue.beta, Encode(output.beta, SumType(dtype)).bytes.data(), sizeof(epilogue.beta));
-  epilogue.aligned = HasAlignedRuns(output, epilogue);
+  epilogue.aligned = HasAlignedRuns(output, epilogue, device::kOutputRun);
+  epilogue.form = FormOf(output, epilogue);
   if (const std::optional<Tensor>& addend = output.addend) {
     epilogue.addend = addend->data();
     epilogue.addend_batch_stride = addend->stride(0);
@@ -175,16 +199,16 @@ device::MatrixOperand DescribeForTiles(const Tensor& matrix, bool tensor_cores) 
 std::optional<GemmTiling> TileGemm(const GemmShape& shape, const DeviceProperties& card) {
   const TileCandidate& chosen = *std::ranges::find_if(kTileCandidates, [&](const TileCandidate& row) {
     return (!row.tensor_cores || HasTensorCores(shape.dtype, shape.allow_tf32, card)) &&
-           row.only_dtype.value_or(shape.dtype) == shape.dtype && (!row.suits || row.suits(shape, card));
+           row.only_dtype.value_or(shape.dtype) == shape.dtype && SuitsTile(shape, row.rows, row.columns, card);
   });
-  const int tile = chosen.tile;
+  const int rows = chosen.rows, columns = chosen.columns;
   const int sum_bytes = ElementSize(SumType(shape.dtype));
   const int step = device::kTileDepthBytes / (chosen.tensor_cores ? ElementSize(shape.dtype) : sum_bytes);
-  GemmTiling tiling = {tile, tile, chosen.tensor_cores, chosen.tensor_cores ? PipelineStages(card) : 2};
-  tiling.blocks = CountTiles(shape, tile, tile);
+  GemmTiling tiling = {rows, columns, chosen.tensor_cores, chosen.tensor_cores ? PipelineStages(card) : 2};
+  tiling.blocks = CountTiles(shape, rows, columns);
   tiling.threads = device::kGemmThreads;
-  tiling.shared_bytes = std::max(tiling.stages * 2 * tile * device::kTileDepthBytes,
-                                 tile / 2 * (tile + device::kStagingPadding) * sum_bytes);
+  tiling.shared_bytes = std::max(tiling.stages * (rows + columns) * device::kTileDepthBytes,
+                                 rows / 2 * (columns + device::kStagingPadding) * sum_bytes);
   if (tiling.blocks < card.multiprocessors) {
     const int64_t worthwhile = shape.depth / (8 * step);
     tiling.splits = std::clamp<int64_t>(std::min(2 * card.multiprocessors / tiling.blocks, worthwhile), 1, kMaxSplits);
@@ -194,8 +218,9 @@ std::optional<GemmTiling> TileGemm(const GemmShape& shape, const DevicePropertie
 
 absl::StatusOr<Kernel> GetTiledKernel(std::string_view name, const GemmOperands& operands, const GemmTiling& tiling) {
   const auto& [dtype, depth, a, b, file] = operands;
-  const std::string loop = tiling.tensor_cores ? Instantiate("MmaLoop", dtype, tiling.tile_rows, tiling.stages)
-                                               : Instantiate("SimtLoop", dtype, tiling.tile_rows);
+  const std::string loop = tiling.tensor_cores
+                               ? Instantiate("MmaLoop", dtype, tiling.tile_rows, tiling.tile_columns, tiling.stages)
+                               : Instantiate("SimtLoop", dtype, tiling.tile_rows, tiling.tile_columns);
   return GetKernel(file, name, loop, Instantiate(a.type, dtype, a.variant), Instantiate(b.type, dtype, b.variant));
 }
 

@@ -94,7 +94,7 @@ GemmSource MatrixSource(const device::MatrixOperand& operand, bool tensor_cores)
 absl::StatusOr<Tensor> ForTensorCores(const Tensor& matrix, Stream stream);
 device::MatrixOperand DescribeForTiles(const Tensor& matrix, bool tensor_cores);
 
-// Nothing if the shape is too large. Tiles are square, so the tiling also serves the transposed shape.
+// Nothing if the shape is too large.
 std::optional<GemmTiling> TileGemm(const GemmShape& shape, const DeviceProperties& card);
 absl::Status LaunchGemm(const GemmOperands& operands, const GemmTiling& tiling, const GemmOutput& output,
                         Stream stream);

@@ -49,12 +49,12 @@ template <class Loop, class SourceA, class SourceB>
 __global__ void __launch_bounds__(kGemmThreads, Loop::kMinBlocks)
     grouped_gemm(const __grid_constant__ GemmParams params, const __grid_constant__ MatrixOperand a,
                  const __grid_constant__ MatrixOperand b, const __grid_constant__ GemmGroups groups) {
-  BlockWork work(params, Loop::kTile, Loop::kTile);
+  BlockWork work(params, Loop::kRows, Loop::kColumns);
   if (groups.divide_depth) {
     const GroupRange range = group_range(groups, work.batch, params.depth);
     work.depth_begin = range.begin;
     work.depth_end = range.end;
-  } else if (!place_in_group(work, groups, params.rows, Loop::kTile)) {
+  } else if (!place_in_group(work, groups, params.rows, Loop::kRows)) {
     return;
   }
   multiply_tile<Loop, SourceA, SourceB>(params, a, b, work);

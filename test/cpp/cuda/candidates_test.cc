@@ -38,6 +38,7 @@ std::vector<std::string> Summaries(const Plans<Problem, GemmTiling>& plans) {
   for (const auto& [candidate, problem, tiling] : plans) {
     std::string& line = lines.emplace_back(candidate->name);
     if (tiling.stages > 0) line += Cat(tiling.tensor_cores ? " mma " : " simt ", tiling.tile_rows, "x", tiling.stages);
+    if (tiling.stages > 0 && tiling.tile_rows != tiling.tile_columns) line += Cat(" by ", tiling.tile_columns);
     if (tiling.transposed) line += " transposed";
     if (tiling.splits > 1) line += Cat(" /", tiling.splits);
   }
@@ -69,6 +70,12 @@ TEST(GemmCandidates, SmallTilesAndThenSplitsFillALargerCard) {
   EXPECT_THAT(GemmPlans(kA100, kFloat16, 64, 128, 16384), ElementsAre("tiled mma 64x4 /64"));
 }
 
+TEST(GemmCandidates, AShortSideGetsOblongTiles) {
+  EXPECT_THAT(GemmPlans(kH100, kFloat16, 32768, 64, 64), ElementsAre("tiled mma 128x4 by 64"));
+  EXPECT_THAT(GemmPlans(kH100, kFloat32, 64, 32768, 64), ElementsAre("tiled simt 64x2 by 128"));
+  EXPECT_THAT(GemmPlans(kH100, kFloat16, 8192, 64, 64), ElementsAre("tiled mma 64x4"));
+}
+
 TEST(GemmCandidates, AGemvTakesFewerRowsBesideTensorCores) {
   EXPECT_THAT(GemmPlans(kA100, kBFloat16, 8, 8192, 64), ElementsAre("gemv", "tiled mma 64x4"));
   EXPECT_THAT(GemmPlans(kA100, kBFloat16, 9, 8192, 64), ElementsAre("tiled mma 64x4"));
@@ -98,11 +105,20 @@ TEST(ConvolutionCandidates, TinyGroupsAreDirectAndTheRestImplicitGemms) {
               ElementsAre("implicit gemm mma 64x3 /16"));
 }
 
-TEST(ConvolutionCandidates, APointwiseOneIsAPlainGemmIfChannelsComeFirst) {
+TEST(ConvolutionCandidates, SixtyFourChannelsGetTilesThatAreLongInPixels) {
+  ConvolutionProblem problem = Convolving(1, 64, 162, 3);
+  EXPECT_THAT(Summaries(Candidates(problem, kH100)), ElementsAre("implicit gemm mma 128x4 by 64"));
+  problem.output = Shaped(kFloat16, {1, 1, 64, 1, 160, 160}).Permute({0, 1, 3, 4, 5, 2});
+  EXPECT_THAT(Summaries(Candidates(problem, kH100)), ElementsAre("implicit gemm mma 64x4 by 128"));
+}
+
+TEST(ConvolutionCandidates, APointwiseOneIsAPlainGemmInEitherLayout) {
   ConvolutionProblem problem = Convolving(1, 64, 32, 1);
-  EXPECT_THAT(Summaries(Candidates(problem, kA100)), ElementsAre("implicit gemm mma 64x4"));
-  problem.input = problem.output = Shaped(kFloat16, {1, 1, 64, 1, 32, 32}).Permute({0, 1, 3, 4, 5, 2});
-  EXPECT_THAT(Summaries(Candidates(problem, kA100)), ElementsAre("pointwise gemm mma 64x4", "implicit gemm mma 64x4"));
+  for (const Tensor& images : {problem.input, Shaped(kFloat16, {1, 1, 64, 1, 32, 32}).Permute({0, 1, 3, 4, 5, 2})}) {
+    problem.input = problem.output = images;
+    EXPECT_EQ(Candidates(problem, kA100).front().candidate->name, "pointwise gemm");
+    EXPECT_EQ(FilterGradientCandidates(problem, kA100).front().candidate->name, "pointwise gemm");
+  }
 }
 
 TEST(ConvolutionCandidates, NoneTakesTooManyOutputs) {

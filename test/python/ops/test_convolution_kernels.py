@@ -71,12 +71,27 @@ def test_random_convolutions_and_their_gradients_are_exact(device, dtype, transp
     [
         ((2, 3, 20, 20), (16, 3, 7, 7), {"stride": [2], "padding": [3]}),
         ((2, 40, 7, 7), (72, 40, 1, 1), {}),
+        ((3, 12, 8, 8), (20, 12, 1, 1), {}),
+        ((3, 44, 2, 2), (36, 44, 1, 1), {}),
+        ((2, 24, 3, 3), (32, 12, 1, 1), {"groups": 2}),
+        ((2, 16, 7, 6), (64, 8, 3, 2), {"padding": [1], "stride": [2, 1], "groups": 2}),
         ((2, 16, 8, 8), (24, 16, 1, 1), {"stride": [2]}),
         ((1, 72, 6, 6), (24, 72, 3, 3), {"padding": [1]}),
         ((3, 36, 20, 20), (36, 1, 3, 3), {"padding": [1], "groups": 36}),
         ((1, 8, 1, 1), (8, 8, 3, 3), {"padding": [4], "dilation": [4]}),
     ],
-    ids=["stem", "pointwise", "shortcut", "split", "depthwise", "mostly padding"],
+    ids=[
+        "stem",
+        "pointwise",
+        "many pixels",
+        "few pixels",
+        "grouped pointwise",
+        "whole tiles of outputs",
+        "shortcut",
+        "split",
+        "depthwise",
+        "mostly padding",
+    ],
 )
 def test_the_layers_of_real_networks_are_exact(device, dtype, format, input, weight, options):
     operands = (whole(*shape, dtype=dtype, seed=len(shape) + shape[0]) for shape in (input, weight))
@@ -87,9 +102,10 @@ def test_the_layers_of_real_networks_are_exact(device, dtype, format, input, wei
     ("dtype", "precision"), [(torch.float32, "highest"), (torch.float32, "high"), (torch.float16, "highest")], ids=str
 )
 @pytest.mark.parametrize("format", [torch.contiguous_format, torch.channels_last], ids=str)
-def test_convolutions_with_large_tiles_are_exact(device, dtype, precision, format):
+@pytest.mark.parametrize("outputs", [120, 56])
+def test_convolutions_with_large_tiles_are_exact(device, dtype, precision, format, outputs):
     input = whole(2, 8, 96, 96, dtype=dtype).contiguous(memory_format=format)
-    weight = whole(120, 8, 1, 2, dtype=dtype, seed=1)
+    weight = whole(outputs, 8, 1, 2, dtype=dtype, seed=1)
     with matmul_precision(precision):
         actual = F.conv2d(to_device(input, device), weight.to(device))
     assert torch.equal(actual.cpu(), F.conv2d(input.float(), weight.float()).to(dtype))

@@ -81,6 +81,17 @@ def test_addmm_broadcasts_its_input_and_has_the_cpus_gradients(rows, columns, ad
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize(("m", "n"), [(75, 72), (1500, 1496), (17000, 56), (57, 17000)])
+def test_every_tile_adds_every_kind_of_addend_to_whole_vectors(device, dtype, m, n):
+    a, b = whole(m, 8, dtype=dtype), whole(8, n, dtype=dtype, seed=1)
+    product, moved = 2 * a.float() @ b.float(), (a.to(device), b.to(device))
+    for shape in [(n,), (m, 1), (m, n)]:
+        addend = whole(*shape, dtype=dtype, seed=2)
+        assert torch.equal(torch.addmm(addend.to(device), *moved, alpha=2, beta=3).cpu().float(), product + 3 * addend)
+    assert torch.equal(addend.to(device).addmm_(*moved, alpha=2).cpu().float(), product + addend)
+
+
 @pytest.mark.parametrize("rows", [2, 40])
 def test_a_zero_factor_ignores_nan(device, rows):
     nans, ones = torch.full((rows, rows), torch.nan).to(device), torch.ones(rows, rows).to(device)

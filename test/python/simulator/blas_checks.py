@@ -59,6 +59,20 @@ def test_batches_may_be_broadcast_and_vectors_are_matrices(device):
         assert_product_is_exact(whole(5, 7), whole(7, 1), device)
 
 
+@pytest.mark.parametrize("format", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("side", [2, 8])
+def test_a_pointwise_convolution_and_both_gradients_are_products(format, side):
+    def train(image, weight, bias, gradient):
+        out = F.conv2d(image.requires_grad_(), weight.requires_grad_(), bias)
+        return out, *torch.autograd.grad(out, (image, weight), gradient)
+
+    image, gradient = (whole(3, channels, side, side).contiguous(memory_format=format) for channels in (16, 24))
+    with expect(products=3, **({"launches": 3} if format == torch.channels_last else {})):
+        actual = train(*(to_device(x, "mydev") for x in (image, whole(24, 16, 1, 1), whole(24), gradient)))
+        actual = [result.cpu() for result in actual]
+    torch.testing.assert_close(actual, train(image, whole(24, 16, 1, 1), whole(24), gradient), **EXACT)
+
+
 def test_a_bias_is_fused_and_one_plan_serves_every_bias():
     biases = whole(3, 68, seed=1)
     with expect(products=3, launches=3, heuristics=1):

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from counting import MULTIPROCESSORS, count, sector_use
 from cpu_reference import noise
 from products import matmul_precision
+from torch import nn
 from torch_mydev import kernels
 
 pytestmark = [pytest.mark.simulator, pytest.mark.strict]
@@ -75,20 +76,61 @@ def test_a_channels_last_convolution_is_one_kernel_with_no_bank_conflict(dtype):
     assert sector_use(counts, "read") == sector_use(counts, "written") == 1
 
 
+class Bottleneck(nn.Module):
+    def __init__(self, inputs, width, stride):
+        super().__init__()
+        layers = [(inputs, width, 1), (width, width, 3, stride, 1), (width, 2 * width, 1)]
+        self.branch = nn.Sequential(*(nn.Conv2d(*layer, bias=False) for layer in layers))
+        self.shortcut = nn.Conv2d(inputs, 2 * width, 1, stride, bias=False) if stride > 1 else nn.Identity()
+
+    def forward(self, x):
+        return (self.branch(x) + self.shortcut(x)).relu()
+
+
+# Channels first, each of the three layers with a window or a stride copies its input twice and its gradient once. A
+# 3 x 3 filter is copied for the output, and for each phase of the input's gradient.
+@pytest.mark.parametrize(("format", "copies"), [(torch.channels_last, 0), (torch.contiguous_format, 3 * 3 + 2 + 4 + 1)])
+def test_a_resnet_copies_nothing_channels_last_and_only_for_its_windows_channels_first(format, copies):
+    blocks = nn.Sequential(Bottleneck(32, 32, 2), Bottleneck(64, 32, 1)).to(
+        "mydev", torch.float16, memory_format=format
+    )
+    image, gradient = (
+        noise(*shape, dtype=torch.float16).to("mydev", memory_format=format)
+        for shape in [(2, 32, 16, 16), (2, 64, 8, 8)]
+    )
+    with torch.profiler.profile() as profile:
+        torch.autograd.grad(blocks(image.requires_grad_()), [image, *blocks.parameters()], gradient)
+        torch.mydev.synchronize()
+    names = [event.name for event in profile.events() if event.device_type.name != "CPU"]
+    assert sum(name.startswith("gemm<") for name in names) >= 3 * 7
+    assert sum(name.startswith("transpose<") or "identity" in name for name in names) == copies, names
+
+
 def test_a_strided_transposed_convolution_multiplies_no_inserted_zeros():
     operands = noise(1, 32, 16, 16, dtype=torch.float16), noise(32, 64, 2, 2, dtype=torch.float16)
     counts = count(lambda input, weight: F.conv_transpose2d(input, weight, stride=2), *operands)
     assert counts["mma_instructions"] == 16 * 16 * 32 * 64 * 4 // MMA_MULTIPLICATIONS[torch.float16]
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
-def test_attention_has_no_bank_conflict_in_its_loop_and_uses_whole_sectors(dtype):
+@pytest.mark.parametrize(
+    ("dtype", "precision", "width"),
+    [
+        (torch.float32, "highest", 64),
+        (torch.float32, "high", 32),
+        (torch.float16, "highest", 64),
+        (torch.float16, "highest", 80),
+    ],
+    ids=str,
+)
+def test_attention_has_no_bank_conflict_in_its_loop_and_uses_whole_sectors(dtype, precision, width):
     def attend(keys):
-        shapes = [(1, 1, 128, 64), (1, 1, keys, 64), (1, 1, keys, 64)]
-        return count(F.scaled_dot_product_attention, *(noise(*shape, dtype=dtype) for shape in shapes))
+        shapes = [(1, 1, length, width) for length in (128, keys, keys)]
+        with matmul_precision(precision):
+            return count(F.scaled_dot_product_attention, *(noise(*shape, dtype=dtype) for shape in shapes))
 
     short, long = attend(128), attend(384)
-    assert long["mma_instructions"] == (dtype == torch.float16) * 2 * 128 * 384 * 64 // MMA_MULTIPLICATIONS[dtype]
+    on_tensor_cores = dtype != torch.float32 or precision == "high"
+    assert long["mma_instructions"] == on_tensor_cores * 2 * 128 * 384 * width // MMA_MULTIPLICATIONS[dtype]
     assert long["shared_bank_conflicts"] == short["shared_bank_conflicts"]
     assert sector_use(long, "read") == 1 and sector_use(long, "written") >= 0.9
 
@@ -106,6 +148,19 @@ def test_decoding_with_grouped_heads_reads_the_cache_once():
     counts = count(lambda q, kv: F.scaled_dot_product_attention(q, kv, kv, enable_gqa=True), query, cache)
     assert counts["launches"] == 2
     assert counts["global_bytes_read"] <= 1.15 * 2 * cache.nbytes
+
+
+def test_decoding_a_short_cache_fills_half_of_a_large_card():
+    query, cache = noise(1, 32, 1, 128, dtype=torch.bfloat16), noise(1, 8, 400, 128, dtype=torch.bfloat16)
+    counts = count(lambda q, kv: F.scaled_dot_product_attention(q, kv, kv, enable_gqa=True), query, cache)
+    merging_blocks = 32
+    assert counts["launches"] == 2 and counts["blocks"] - merging_blocks >= 132 / 2
+
+
+@pytest.mark.parametrize("width", [80, 96])
+def test_heads_between_powers_of_two_are_not_padded(width):
+    counts = count(lambda x: F.scaled_dot_product_attention(x, x, x), noise(1, 1, 64, width, dtype=torch.float16))
+    assert counts["mma_instructions"] == 2 * 64 * 64 * width // MMA_MULTIPLICATIONS[torch.float16]
 
 
 def test_new_shapes_compile_nothing(device):

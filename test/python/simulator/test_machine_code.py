@@ -1,12 +1,15 @@
 """Counts in the SASS of the tensor-core kernels. These are not times."""
 
+import itertools
+
 import pytest
 import torch
 from sass import Sass
 
 pytestmark = pytest.mark.simulator
 
-PRELUDE = "".join(f'#include "csrc/cuda/{name}.cuh"\n' for name in ("attention/packed_attention", "conv/convolution"))
+ATTENTION = '#include "csrc/cuda/attention/packed_attention.cuh"\n'
+GEMM = '#include "csrc/cuda/conv/convolution.cuh"\n'
 
 
 @pytest.fixture(autouse=True)
@@ -23,9 +26,69 @@ def _nvrtc_is_open():
     ],
 )
 def test_attention_spends_few_instructions_on_each_product(kernel, products, most):
-    code = Sass(PRELUDE, kernel, 90)
-    turn = code.loop_turn
+    code = Sass(ATTENTION, kernel, 90)
+    turn = code.loop_turn("HMMA", "LDGSTS")
     print(kernel, turn.total(), turn)
     assert turn["HMMA"] == products and turn["LDGSTS"] >= 8
     assert turn.total() <= most * products
     assert "STL" not in code.opcodes
+
+
+def test_the_common_epilogue_of_a_gemm_takes_under_four_instructions_for_each_output():
+    source = "MatrixSource<BFloat16,kAlongDepth>"
+    half_tile = Sass(GEMM, f"gemm<MmaLoop<BFloat16,128,128,4>,{source},{source}>", 90).loop_turn("F2FP", "STG")
+    print(half_tile.total(), half_tile)
+    outputs = 128 * 128 // 2 // 128
+    assert half_tile["STG"] == outputs // 8 and half_tile["BRA"] <= 3
+    assert half_tile.total() <= 4 * outputs
+
+
+def attention_kernels():
+    """All that the launcher chooses on these cards for bfloat16, and float32's narrowest and widest."""
+    for width in (32, 64, 80, 96, 128, 192, 256):
+        forward, streamed = (64 if width <= 128 else 32), (64 if width <= 64 else 32 if width <= 128 else 16)
+        for head in ("", ",PackedHead<BFloat16>") if width in (64, 128, 256) else ("",):
+            yield f"attention<BFloat16,{width},64,{forward},true{head}>"
+            yield f"attention<BFloat16,{width},16,{streamed},true{head}>"
+            yield f"attention_backward<BFloat16,{width},64,{streamed},true,kRows{head}>"
+            yield f"attention_backward<BFloat16,{width},64,{streamed},true,kKeys{head}>"
+        if width <= 128:
+            yield f"attention<BFloat16,{width},128,64,true>"
+            yield f"attention_backward<BFloat16,{width},128,32,true,kRows>"
+            yield f"attention_backward<BFloat16,{width},{'128,32' if width <= 64 else '64,64'},true,kKeys>"
+    yield from ("attention<BFloat16,128,64,32,true>", "attention<BFloat16,256,64,16,true>")
+    for (width, forward, streamed), tf32 in itertools.product(
+        [(64, 32, 32), (128, 32, 16), (256, 16, 16)], ["false", "true"]
+    ):
+        yield f"attention<float,{width},64,{forward},{tf32}>"
+        yield f"attention<float,{width},16,{streamed},{tf32}>"
+        yield from (f"attention_backward<float,{width},64,{streamed},{tf32},{axis}>" for axis in ("kRows", "kKeys"))
+
+
+def gemm_kernels(stages):
+    along, across = "kAlongDepth", "kAcrossLines"
+    pairs = [
+        (("Matrix", along), ("Matrix", along)),
+        (("Matrix", across), ("Matrix", across)),
+        (("Image", along), ("Matrix", along)),
+        (("Image", along), ("Filter", across)),
+        (("Matrix", along), ("Image", along)),
+        (("Matrix", across), ("Image", across)),
+    ]
+    loops = [("Mma", "BFloat16", f",{stages}"), ("Mma", "float", f",{stages}"), ("Simt", "float", "")]
+    for tile, (loop, dtype, rest), pair in itertools.product(["128,128", "128,64", "64,64"], loops, pairs):
+        sources = ",".join(f"{source}Source<{dtype},{direction}>" for source, direction in pair)
+        yield f"gemm<{loop}Loop<{dtype},{tile}{rest}>,{sources}>"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("architecture", "stages"), [(80, 4), (89, 3), (90, 4)])
+@pytest.mark.parametrize("family", ["attention", "gemm"])
+def test_no_tile_spills_and_those_for_tensor_cores_use_them(family, architecture, stages):
+    prelude, variants = (ATTENTION, attention_kernels()) if family == "attention" else (GEMM, gemm_kernels(stages))
+    spilling = []
+    for kernel in variants:
+        opcodes = Sass(prelude, kernel, architecture).opcodes
+        assert ("HMMA" in opcodes and "LDGSTS" in opcodes) == ("true" in kernel or "Mma" in kernel), kernel
+        spilling += [(kernel, opcodes.count("STL"))] if "STL" in opcodes else []
+    assert spilling == []

@@ -1,7 +1,6 @@
 """The machine code of our kernels, from NVRTC and the disassembler that Triton brings."""
 
 import ctypes
-import functools
 import importlib.util
 import re
 import subprocess
@@ -54,7 +53,7 @@ class Sass:
         is_conditional = re.search(r"^@|P\d,|\.DIV|\.CONV", instruction)
         return jumps + [at + 1] * bool(opcode not in ("BRA", "EXIT", "RET") or is_conditional)
 
-    def path(self, first, last, through):
+    def _path(self, first, last, through):
         """The opcodes on the shortest of the ways forward that have the most of those in `through`."""
         best = {first: (0, 0, None)}
         for at in range(first, last):
@@ -67,9 +66,8 @@ class Sass:
             places.append(best[places[-1]][2])
         return Counter(self.opcodes[at] for at in places)
 
-    @functools.cached_property
-    def loop_turn(self):
-        """One turn of the main loop that does all its products and copies, and takes no branch that it need not."""
+    def loop_turn(self, *through):
+        """One turn of the loop that has the most of these opcodes. It takes no branch that it need not."""
         jumps = [(to, at) for at in range(len(self.opcodes)) for to in self._successors(at) if to < at]
-        turns = [self.path(*jump, through=("HMMA", "LDGSTS")) for jump in jumps]
-        return max(turns, key=lambda turn: (turn["HMMA"], turn["LDGSTS"], -turn.total()))
+        turns = [self._path(*jump, through) for jump in jumps]
+        return max(turns, key=lambda turn: (*(turn[opcode] for opcode in through), -turn.total()))

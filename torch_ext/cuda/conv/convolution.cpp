@@ -81,14 +81,17 @@ std::tuple<Tensor, Tensor, Tensor> ConvolveBackward(const Tensor& grad_output, c
               grad_output.sizes(), " and ", grad_output.dtype());
   const at::MemoryFormat format = ResultFormat(input, weight);
   Tensor grad_input, grad_weight, grad_bias;
+  const bool packs =
+      wanted[0] && wanted[1] && !transposed && mydev::cuda::PacksForBothGradients(In(grad_output), In(weight), options);
+  const Tensor gradient = packs ? grad_output.movedim(1, -1).contiguous().movedim(-1, 1) : grad_output;
   if (wanted[0]) {
     grad_input = NewTensor(input.sizes(), input.scalar_type(), format);
     const auto convolve = transposed ? mydev::cuda::Convolution : mydev::cuda::ConvolutionInputGradient;
-    Check(convolve(Out(grad_input), In(grad_output), In(weight.conj()), std::nullopt, options, OpStream()));
+    Check(convolve(Out(grad_input), In(gradient), In(weight.conj()), std::nullopt, options, OpStream()));
   }
   if (wanted[1]) {
     grad_weight = NewTensor(weight.sizes(), weight.scalar_type(), format);
-    Check(mydev::cuda::ConvolutionWeightGradient(Out(grad_weight), In(transposed ? input.conj() : grad_output),
+    Check(mydev::cuda::ConvolutionWeightGradient(Out(grad_weight), In(transposed ? input.conj() : gradient),
                                                  In(transposed ? grad_output : input.conj()), options, OpStream()));
   }
   if (wanted[2]) {
