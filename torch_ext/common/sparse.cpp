@@ -130,9 +130,25 @@ at::Tensor& MultiplySparse(const at::Tensor& self, const at::Tensor& other, at::
       out, NewSparse(sparse._indices().clone(), sparse._values().mul(factors), sparse.sizes(), sparse.is_coalesced()));
 }
 
+// The values of the coalesced `sparse` at `indices`, or zeros.
+at::Tensor ValuesAt(const at::Tensor& sparse, const at::Tensor& indices) {
+  const at::Tensor values = sparse._values();
+  at::DimVector sizes(values.sizes());
+  sizes[0] = indices.size(1);
+  if (sparse._nnz() == 0) return values.new_zeros(sizes);
+  const at::Tensor held = FlattenIndices(sparse._indices(), sparse.sizes()).contiguous();
+  const at::Tensor wanted = FlattenIndices(indices, sparse.sizes()).contiguous();
+  const at::Tensor nearest = at::searchsorted(held, wanted).clamp_max_(sparse._nnz() - 1);
+  std::fill(sizes.begin() + 1, sizes.end(), 1);
+  return values.index_select(0, nearest).masked_fill_(held.index_select(0, nearest).ne(wanted).view(sizes), 0);
+}
+
 at::Tensor SparseMask(const at::Tensor& self, const at::Tensor& mask) {
-  RequireKernel(self.layout() == at::kStrided && self.sizes() == mask.sizes());
-  return NewSparse(mask._indices().clone(), self.index(IndexRows(mask)), mask.sizes(), mask.is_coalesced());
+  RequireKernel(mask.is_sparse() && mask.sparse_dim() > 0 && self.sizes() == mask.sizes() &&
+                (!self.is_sparse() || self.sparse_dim() == mask.sparse_dim()));
+  if (self.is_same(mask)) return self;
+  const at::Tensor values = self.is_sparse() ? ValuesAt(self.coalesce(), mask._indices()) : self.index(IndexRows(mask));
+  return NewSparse(mask._indices().clone(), values, mask.sizes(), mask.is_coalesced());
 }
 
 at::Tensor CompressRows(const at::Tensor& rows, int64_t size, bool as_int32) {

@@ -109,6 +109,24 @@ def test_a_graph_convolution_trains_its_layers_and_its_edges(layout):
     assert_matches_cpu(train, holey(9, 9), noise(9, 4))
 
 
+def test_edge_weights_get_their_gradients_through_the_constructors():
+    def aggregate(edges, weights, features):
+        coo = torch.sparse_coo_tensor(edges, weights, (3, 3))
+        csr = torch.sparse_csr_tensor(edges.new_tensor([0, 2, 2, 4]), edges[1], weights, (3, 3))
+        return torch.sparse.mm(coo, features), torch.sparse.mm(csr, features)
+
+    edges = torch.tensor([[2, 0, 2, 1], [1, 2, 1, 2]])
+    assert_matches_cpu(aggregate, edges, noise(4).requires_grad_(), noise(3, 2).requires_grad_())
+
+
+def test_a_coo_tensor_is_masked_by_another():
+    def mask(first, second):
+        a, b = first.to_sparse(2), second.to_sparse(2)
+        return [x.sparse_mask(b).to_dense() for x in (a, (first * 0).to_sparse(2))]
+
+    assert_matches_cpu(mask, holey(5, 7, 2), noise(5, 7, 2, seed=3).relu())
+
+
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
 def test_a_product_never_waits_for_the_device_so_a_graph_can_hold_it(device, layout):
     matrix, dense = stored(holey(6, 9), layout).to(device), torch.zeros(9, 2, device=device)
