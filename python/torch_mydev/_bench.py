@@ -1,6 +1,7 @@
 """`python -m torch_mydev bench`: a minute's comparison with stock PyTorch on this machine's processor."""
 
 import copy
+import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -31,7 +32,7 @@ def _convolution(inputs: int, outputs: int, size: int, stride: int = 1, groups: 
 def _image_model(widths: list[int], expansion: float, depthwise: bool) -> nn.Module:
     """Stages of bottlenecks: narrow and dense as in ResNet-50, or wide and depthwise as in MobileNet."""
     layers = _convolution(3, 32, 3, stride=2)
-    for before, width in zip([32, *widths], widths, strict=False):
+    for before, width in itertools.pairwise([32, *widths]):
         layers += _convolution(before, width, 1, stride=2)
         inner = int(width * expansion)
         for _ in range(2):
@@ -46,7 +47,7 @@ def _encoder(layers: int) -> nn.Module:
 
 
 def _mlp(*widths: int) -> nn.Module:
-    pairs = ((nn.Linear(*sizes), nn.ReLU()) for sizes in zip(widths, widths[1:], strict=False))
+    pairs = ((nn.Linear(*sizes), nn.ReLU()) for sizes in itertools.pairwise(widths))
     return nn.Sequential(*(layer for pair in pairs for layer in pair))[:-1]
 
 
