@@ -1,9 +1,10 @@
 # libmydev_sim.so: the CUDA driver API over a PTX interpreter. It needs cuda.h and the standard library, nothing else.
 find_package(Threads REQUIRED)
 
-add_library(mydev_sim SHARED isa/matrix.cc)
+add_library(mydev_sim SHARED matrix/product.cc)
 mydev_units(mydev_sim driver/*.cc exec/*.cc ptx/*.cc)
-mydev_units(mydev_sim isa/*.cc EXCEPT /matrix SPLIT 4)
+mydev_units(mydev_sim isa/*.cc SPLIT 4)
+mydev_units(mydev_sim async/*.cc matrix/*.cc EXCEPT /product)
 set(list_entry_points ${CMAKE_CURRENT_SOURCE_DIR}/driver/entry_points.cmake)
 add_custom_command(
   OUTPUT entry_points.cc
@@ -18,7 +19,7 @@ set_target_properties(mydev_sim PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILI
 # Registers are untyped bytes, and PTX says exactly which operations are fused.
 target_compile_options(mydev_sim PRIVATE -fno-strict-aliasing -fno-math-errno -fno-trapping-math -ffp-contract=off)
 # The products in a tensor-core tile are exact, so fusing them changes nothing.
-set_source_files_properties(isa/matrix.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+set_source_files_properties(matrix/product.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 if(NOT MYDEV_SANITIZE)
   target_compile_options(mydev_sim PRIVATE -O3)
 endif()

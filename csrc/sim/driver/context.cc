@@ -46,10 +46,11 @@ void Reset(Context& context) {
   driver.memory.FreeAllOf(device);
   context.peers = 0;
   context.limits.clear();
+  context.heap = std::make_shared<Heap>();
   context.fault.reset();
 }
 
-// As on an A100. The simulator needs none of them, so it only remembers what they are set to.
+// As on an A100. Only the heap's size means anything to the simulator.
 size_t DefaultLimit(CUlimit limit) {
   switch (limit) {
     case CU_LIMIT_STACK_SIZE:
@@ -96,6 +97,11 @@ Context& ContextOf(CUcontext handle) {
 
 void ThrowIfFaulted(int device) {
   if (const std::optional<Error>& fault = ContextOf(device).fault) throw Error(*fault);
+}
+
+size_t LimitOf(const Context& context, CUlimit limit) {
+  const auto found = context.limits.find(limit);
+  return found == context.limits.end() ? DefaultLimit(limit) : found->second;
 }
 
 Context& CurrentContext() {
@@ -174,7 +180,7 @@ CUresult cuCtxGetFlags(unsigned* flags) {
 }
 
 CUresult cuCtxGetLimit(size_t* value, CUlimit limit) {
-  return Api([&] { Out(value) = CurrentContext().limits.try_emplace(limit, DefaultLimit(limit)).first->second; });
+  return Api([&] { Out(value) = LimitOf(CurrentContext(), limit); });
 }
 
 CUresult cuCtxSetLimit(CUlimit limit, size_t value) {

@@ -13,6 +13,7 @@
 #include "csrc/sim/counters.h"
 #include "csrc/sim/error.h"
 #include "csrc/sim/exec/address_space.h"
+#include "csrc/sim/exec/heap.h"
 #include "csrc/sim/exec/kernel.h"
 
 namespace mydev::sim {
@@ -89,6 +90,7 @@ struct LoadedKernel {
 struct Module {
   int device = 0;
   std::map<std::string, CUfunction> functions;
+  std::map<std::string, Error> refused_kernels;
   std::map<std::string, uint64_t> named_variables;
   std::vector<uint64_t> variables;
 };
@@ -110,6 +112,7 @@ struct Context {
   int retain_count = 0;
   uint64_t peers = 0;                // One bit for each device whose memory it may use.
   std::map<CUlimit, size_t> limits;  // Those that have been set.
+  std::shared_ptr<Heap> heap = std::make_shared<Heap>();
   std::optional<Error> fault;
   std::shared_ptr<Stream> legacy_stream;
 };
@@ -211,6 +214,7 @@ const std::shared_ptr<LoadedKernel>& KernelOf(CUfunction handle);
 Context& ContextOf(CUdevice device);
 Context& ContextOf(CUcontext handle);
 CUcontext HandleOf(Context& context);
+size_t LimitOf(const Context& context, CUlimit limit);
 // These two throw the context's sticky fault.
 Context& CurrentContext();
 void ThrowIfFaulted(int device);

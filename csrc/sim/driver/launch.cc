@@ -12,6 +12,8 @@
 namespace mydev::sim {
 namespace {
 
+constexpr uint32_t kPortableClusterBlocks = 8;  // A kernel may ask for twice that.
+
 uint32_t ThreadsThatFit(const Kernel& kernel) { return kRegistersPerBlock / kernel.registers / kLanes * kLanes; }
 
 void CheckLimits(const Launch& launch, const LoadedKernel& loaded) {
@@ -28,6 +30,12 @@ void CheckLimits(const Launch& launch, const LoadedKernel& loaded) {
     if (!kernel.required_threads.empty() && launch.block[axis] != kernel.required_threads[axis]) {
       refuse("block.", name, " is ", launch.block[axis], ", but the kernel requires ", kernel.required_threads[axis]);
     }
+  }
+  const uint32_t most_in_cluster =
+      TheDriver().architecture < 90 ? 1 : kPortableClusterBlocks << loaded.allows_large_clusters;
+  if (const uint64_t blocks = Volume(ClusterExtents(launch)); blocks > most_in_cluster) {
+    Fail(CUDA_ERROR_INVALID_CLUSTER_SIZE, "cannot launch ", kernel.name, ": a cluster has ", blocks,
+         " blocks, over the card's limit of ", most_in_cluster);
   }
   if (Volume(launch.block) > kernel.max_threads)
     refuse("a block has ", Volume(launch.block), " threads, over the limit of ", kernel.max_threads);
@@ -107,7 +115,9 @@ void CheckResidency(const Launch& launch, const LoadedKernel& loaded) {
 
 void RunLaunch(const Launch& launch, int device) {
   Driver& driver = TheDriver();
-  Environment environment{&driver.memory, ContextOf(device).peers | uint64_t{1} << device, kMultiprocessors};
+  const Context& context = ContextOf(device);
+  Environment environment{&driver.memory, context.peers | uint64_t{1} << device, kMultiprocessors, context.heap.get(),
+                          LimitOf(context, CU_LIMIT_MALLOC_HEAP_SIZE)};
   std::optional<GlobalRaceDetector> global_races;
   std::optional<Profile> profile;
   if (launch.kernel->strict) environment.global_races = &global_races.emplace();

@@ -1,4 +1,5 @@
-// Loading PTX: its variables get memory and all its kernels are decoded.
+// Loading PTX: its variables get memory and all its kernels are decoded. One that cannot be is refused when it is
+// looked up, or at once if the module has no other.
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
@@ -18,9 +19,12 @@ void CheckCompatibility(const ModuleSyntax& syntax) {
     Fail(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, "PTX ISA ", syntax.version / 10, ".", syntax.version % 10,
          " is too new for the simulator");
   }
-  if (syntax.target > TheDriver().architecture) {
-    Fail(CUDA_ERROR_INVALID_PTX, "the module targets sm_", syntax.target, ", but the card is sm_",
-         TheDriver().architecture, " (MYDEV_SIM_ARCH)");
+  const int card = TheDriver().architecture;
+  const char suffix = syntax.target_suffix;
+  if (syntax.target > card || (suffix == 'a' && syntax.target != card) ||
+      (suffix == 'f' && syntax.target / 10 != card / 10)) {
+    Fail(CUDA_ERROR_INVALID_PTX, "the module targets sm_", syntax.target, std::string(suffix == '\0' ? 0 : 1, suffix),
+         ", but the card is sm_", card, " (MYDEV_SIM_ARCH)");
   }
 }
 
@@ -43,7 +47,7 @@ void AllocateVariables(const std::vector<Variable>& variables, Module& module, M
   }
 }
 
-void InitializeVariable(const Variable& variable, uint64_t address, const Module& module) {
+void InitializeVariable(const Variable& variable, uint64_t address, const Module& module, const ModuleSyntax& syntax) {
   char* bytes = TheDriver().memory.Find(address)->host;
   for (const Operand& value : variable.initializer) {
     uint64_t bits = value.bits;
@@ -52,6 +56,8 @@ void InitializeVariable(const Variable& variable, uint64_t address, const Module
     } else if (const auto found = module.named_variables.find(std::string(value.name));
                found != module.named_variables.end()) {
       bits += found->second;
+    } else if (std::ranges::count(syntax.functions, value.name, &Function::name) > 0) {
+      bits += FunctionAddress(value.name);
     } else {
       FailAtLine(variable.line, "cannot take the address of '", value.name, "'");
     }
@@ -70,19 +76,25 @@ void Populate(Module& module, std::string_view text) {
   uint64_t const_bytes = 0;
   AllocateVariables(syntax.variables, module, context, const_bytes);
   for (const Function& function : syntax.functions) AllocateVariables(function.variables, module, context, const_bytes);
-  for (const auto& [variable, address] : context.addresses) InitializeVariable(*variable, address, module);
+  for (const auto& [variable, address] : context.addresses) InitializeVariable(*variable, address, module, syntax);
 
   for (const Function& function : syntax.functions) {
-    if (!function.is_kernel || function.body.empty()) continue;
+    if (!function.is_kernel || !function.is_defined()) continue;
     if (module.functions.contains(std::string(function.name)))
       FailAtLine(function.line, "'", function.name, "' is defined twice");
     const auto loaded = std::make_shared<LoadedKernel>();
     loaded->device = module.device;
-    loaded->kernel = DecodeKernel(context, function);
+    try {
+      loaded->kernel = DecodeKernel(context, function);
+    } catch (const Error& error) {
+      module.refused_kernels.emplace(function.name, error);
+      continue;
+    }
     loaded->max_dynamic_shared_bytes =
         kDefaultSharedBytes - std::min(kDefaultSharedBytes, loaded->kernel.static_shared_bytes);
     module.functions.emplace(function.name, TheDriver().functions.Add(loaded));
   }
+  if (module.functions.empty() && !module.refused_kernels.empty()) throw Error(module.refused_kernels.begin()->second);
 }
 
 template <class Map>
@@ -109,7 +121,9 @@ CUmodule LoadModule(int device, const char* text) {
 }
 
 CUfunction FindFunction(CUmodule handle, const char* name) {
-  return Lookup(TheDriver().modules.Get(handle)->functions, name, "kernel");
+  const Module& module = *TheDriver().modules.Get(handle);
+  if (name != nullptr && module.refused_kernels.contains(name)) throw Error(module.refused_kernels.at(name));
+  return Lookup(module.functions, name, "kernel");
 }
 
 void UnloadModule(CUmodule handle) {

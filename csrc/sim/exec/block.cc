@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <span>
+#include <utility>
 
 #include "csrc/sim/exec/describe.h"
 
@@ -41,7 +42,9 @@ void Block::Prepare(const Launch& next_launch, const Environment& next_environme
   counters = {};
   recent_windows = {};
 
-  const uint32_t shared_bytes = kernel->static_shared_bytes + launch->dynamic_shared_bytes;
+  const uint32_t shared_bytes = kernel->uses_reserved_shared
+                                    ? ReservedSharedOffset(*launch) + kReservedSharedBytes
+                                    : kernel->static_shared_bytes + launch->dynamic_shared_bytes;
   GrowTo(shared_storage_, LinesFor(shared_bytes) + 1);
   shared = {0, shared_bytes, shared_storage_[0].bytes.data(), 0, Space::kShared};
 
@@ -67,45 +70,48 @@ void Block::Start(Warp& warp, size_t storage_index) {
   warp.bases[0] = reinterpret_cast<uintptr_t>(storage);
   warp.local = storage + LinesFor(kernel->register_file_bytes) * sizeof(CacheLine);
   if (kernel->strict) std::memset(storage, kPoisonByte, lines_per_warp_ * sizeof(CacheLine));
-  const uint64_t threads = Volume(launch->block) - warp.Thread(0);
-  warp.live = threads >= kLanes ? kAllLanes : LaneBit(static_cast<int>(threads)) - 1;
-  warp.groups[0] = {0, warp.live, Warp::Group::kReady};
-  warp.group_count = 1;
-  warp.polls = 0;
 }
 
-void Block::Run(uint64_t linear_index) {
-  const Dim3& grid = launch->grid;
-  index = {static_cast<uint32_t>(linear_index % grid[0]), static_cast<uint32_t>(linear_index / grid[0] % grid[1]),
-           static_cast<uint32_t>(linear_index / grid[0] / grid[1])};
+void Block::Begin(const Dim3& next_index) {
+  index = next_index;
   barriers = {};
   live_warps = warp_count_;
+  started_ = false;
   if (kernel->strict) {
     std::memset(shared.host, kPoisonByte, shared.size);
     races.StartBlock(shared.size, kernel->smallest_shared_access, warp_count_);
   }
-  const std::span<Warp> used(warps.data(), warp_count_);
-  for (Warp& warp : used) warp.barrier = -1;
+  if (kernel->uses_reserved_shared) std::memset(shared.host + ReservedSharedOffset(*launch), 0, kReservedSharedBytes);
+  for (Warp& warp : used_warps()) {
+    const uint64_t threads = Volume(launch->block) - warp.Thread(0);
+    warp.live = threads >= kLanes ? kAllLanes : LaneBit(static_cast<int>(threads)) - 1;
+    warp.groups[0] = {0, warp.live, Warp::Group::kReady};
+    warp.group_count = 1;
+    warp.barrier = -1;
+    warp.polls = warp.cluster_arrivals = 0;
+    warp.committed_products = warp.finished_products = 0;
+  }
+}
 
+void Block::Advance(Round& round) {
   // A warp that ends without waiting leaves its registers, still in the cache, to the next one.
   size_t storage_index = 0;
-  for (Warp& warp : used) {
-    Start(warp, storage_index);
+  for (Warp& warp : used_warps()) {
+    if (!started_) Start(warp, storage_index);
+    if (!CanRun(warp)) continue;
+    warp.failed_wait = nullptr;
     Resume(warp);
-    if (warp.live != 0) ++storage_index;
-  }
-  while (live_warps > 0) {
-    bool progressed = false;
-    for (Warp& warp : used) {
-      if (!CanRun(warp)) continue;
-      Resume(warp);
-      progressed = true;
+    round.ran = true;
+    if (warp.live == 0) continue;
+    ++storage_index;
+    if (warp.failed_wait != nullptr) {
+      if (round.waiter == nullptr) round.waiter = &warp;
+    } else if (std::ranges::count(Groups(warp), Warp::Group::kYielded, &Warp::Group::state) > 0) {
+      round.may_end_wait = true;
     }
-    if (progressed) continue;
-    const Warp& stuck = *std::ranges::find_if(used, [](const Warp& warp) { return warp.live != 0; });
-    Fault(stuck, kernel->steps[stuck.groups[0].step], *LanesOf(stuck.groups[0].lanes), CUDA_ERROR_LAUNCH_FAILED,
-          "deadlock: threads wait at a barrier or warp operation for others that never arrive");
   }
+  started_ = true;
+  if (std::exchange(barrier_changed, false)) round.may_end_wait = true;
 }
 
 void Block::Resume(Warp& warp) {
@@ -124,7 +130,9 @@ void Block::Resume(Warp& warp) {
   const auto operand = [&](const Warp::Group& group, int slot) {
     return warp.At<uint32_t>(kernel->steps[group.step].slots[slot])[*LanesOf(group.lanes)];
   };
-  const auto id = static_cast<int>(operand(groups[0], 0) % barriers.size());
+  const int id = kernel->steps[groups[0].step].immediate != 0
+                     ? kNamedBarriers + warp.index / kWarpsInWarpgroup
+                     : static_cast<int>(operand(groups[0], 0) % kNamedBarriers);
   const uint32_t expected_threads = operand(groups[0], 1);
   Barrier& barrier = barriers[id];
   for (const Warp::Group& group : groups) {
@@ -140,10 +148,11 @@ void Block::Resume(Warp& warp) {
     barrier.voters += std::popcount(group.lanes);
   }
   warp.barrier = id;
-  Arrive(id, expected_threads);
+  Arrive(warp, id, expected_threads);
 }
 
-void Block::Arrive(int id, uint32_t expected_threads) {
+void Block::Arrive(const Warp& warp, int id, uint32_t expected_threads) {
+  if (kernel->strict) races.clocks.Release(warp.index, VectorClocks::OfBarrier(id));
   barriers[id].expected_threads = expected_threads;
   ++barriers[id].arrived_warps;
   ReleaseIfComplete(id);
@@ -152,15 +161,17 @@ void Block::Arrive(int id, uint32_t expected_threads) {
 void Block::ReleaseIfComplete(int id) {
   Barrier& barrier = barriers[id];
   if (barrier.arrived_warps < (barrier.expected_threads == 0 ? live_warps : barrier.expected_threads / kLanes)) return;
-  for (Warp& warp : std::span(warps.data(), warp_count_)) {
+  if (kernel->strict) races.clocks.Complete(VectorClocks::OfBarrier(id));
+  for (Warp& warp : used_warps()) {
     if (warp.barrier != id) continue;
+    if (kernel->strict) races.clocks.Acquire(warp.index, VectorClocks::OfBarrier(id));
     warp.barrier = -1;
     warp.barrier_yes_votes = barrier.yes_votes;
     warp.barrier_voters = barrier.voters;
     for (Warp::Group& group : Groups(warp)) group = {group.step + 1, group.lanes, Warp::Group::kReady};
   }
+  if (kernel->strict && barrier.arrived_warps >= live_warps) races.OnBlockBarrier();
   barrier = {};
-  if (kernel->strict) races.OnBlockBarrier();
 }
 
 }  // namespace mydev::sim

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -32,6 +33,14 @@ class LanesOf {
 
 constexpr LaneMask LaneBit(int lane) { return LaneMask{1} << lane; }
 
+inline constexpr int kWarpsInWarpgroup = 4;
+inline constexpr int kNamedBarriers = 16;
+inline constexpr uint32_t kReservedSharedBytes = 1024;
+// A shared::cluster address has 1 + the rank of its block above this bit, or 0 there for the thread's own block.
+inline constexpr int kClusterRankShift = 24;
+// A loop that has polled memory this often lets the other lanes and warps run, since it may be waiting for them.
+inline constexpr uint32_t kPollsBeforeYield = 256;
+
 struct Block;
 
 struct alignas(64) Warp {
@@ -48,6 +57,12 @@ struct alignas(64) Warp {
     return reinterpret_cast<T*>(bases[slot & kConstantSlot] + slot);  // NOLINT(performance-no-int-to-ptr)
   }
   int Thread(int lane) const { return index * kLanes + lane; }
+  // Notes that a lane found a barrier incomplete, so that its loop yields at once.
+  void FailWait(const Step& step, int lane) {
+    polls += kPollsBeforeYield + 1;
+    failed_wait = &step;
+    failed_lane = lane;
+  }
 
   std::array<uintptr_t, 2> bases{};  // Of the registers, and of the constants less kConstantSlot.
   LaneMask active = 0;               // The lanes that run the current step.
@@ -56,8 +71,13 @@ struct alignas(64) Warp {
   int index = 0;
   Block* block = nullptr;
   char* local = nullptr;
-  uint32_t polls = 0;  // Steps that may be part of a spin-wait, since the warp last yielded.
-  int barrier = -1;    // The barrier at which the whole warp has arrived.
+  uint32_t polls = 0;                 // Steps that may be part of a spin-wait, since the warp last yielded.
+  int barrier = -1;                   // The barrier at which the whole warp has arrived.
+  const Step* failed_wait = nullptr;  // In this turn.
+  int failed_lane = 0;
+  uint32_t cluster_arrivals = 0;
+  int32_t committed_products = 0;  // Groups of wgmma; counted in strict mode only.
+  int32_t finished_products = 0;
   uint32_t barrier_yes_votes = 0;
   uint32_t barrier_voters = 0;
   int group_count = 0;
@@ -75,7 +95,7 @@ struct Window {
   Space space = Space::kGlobal;
 };
 
-// One for each host thread, reused from block to block and from launch to launch.
+// Reused from block to block and from launch to launch.
 struct Block {
   struct Barrier {
     uint32_t expected_threads = 0;  // 0 for all that have not exited.
@@ -91,22 +111,36 @@ struct Block {
     bool contiguous;
   };
 
+  struct Round {
+    bool ran = false;
+    bool may_end_wait = false;     // A barrier changed, or a warp polls memory that another block may write.
+    const Warp* waiter = nullptr;  // One that polled a barrier in vain.
+  };
+
+  std::span<Warp> used_warps() { return {warps.data(), warp_count_}; }
+  uint32_t cluster_rank() const { return this - cluster.data(); }
+
   void Prepare(const Launch& next_launch, const Environment& next_environment);
-  void Run(uint64_t linear_index);
+  void Begin(const Dim3& next_index);
+  // Gives a turn to each warp that can run, and adds what happened to `round`.
+  void Advance(Round& round);
   // Counts one warp at a barrier, and releases the barrier if that completes it.
-  void Arrive(int id, uint32_t expected_threads);
+  void Arrive(const Warp& warp, int id, uint32_t expected_threads);
 
   const Launch* launch = nullptr;
   const Kernel* kernel = nullptr;
   Environment environment;
   Dim3 index{};
+  std::span<Block> cluster;  // By rank, with this block among them.
+  Dim3 cluster_extents{};
+  bool barrier_changed = false;  // An mbarrier or the cluster's, since this block's last turn.
   uint32_t live_warps = 0;
   Window shared;
   Counters counters{};
   std::array<Window, 16> recent_windows;
   std::array<Addresses, 2> addresses{};
   alignas(64) PerLane<uint64_t> scratch{};
-  std::array<Barrier, 16> barriers;
+  std::array<Barrier, kNamedBarriers + 1024 / kLanes / kWarpsInWarpgroup> barriers;  // Then one for each warpgroup.
   RaceDetector races;
   std::vector<Warp> warps;
 
@@ -119,7 +153,12 @@ struct Block {
   std::vector<CacheLine> warp_storage_;
   size_t lines_per_warp_ = 0;
   uint32_t warp_count_ = 0;
+  bool started_ = false;
 };
+
+inline uint32_t ReservedSharedOffset(const Launch& launch) {
+  return RoundUp(launch.kernel->static_shared_bytes + launch.dynamic_shared_bytes, 16);
+}
 
 // Runs a warp until each of its lanes has exited, yielded or must wait for another warp.
 void RunWarp(Warp& warp);

@@ -59,7 +59,7 @@ bool GlobalRaceDetector::IsOrdered(const Block& block, const Event& earlier, con
   if (earlier.kind >= kAccumulate && earlier.segment <= current_->acquired) return true;
   if (segment.block != current_) return segment.released <= current_->acquired;
   const Access access = earlier.kind == kRead ? Access::kRead : Access::kWrite;
-  return block.races.IsOrdered({segment.time, 0, static_cast<uint16_t>(earlier.thread), access}, event.thread);
+  return block.races.IsOrdered({segment.time, 0, 0, static_cast<uint16_t>(earlier.thread), access}, event.thread);
 }
 
 // Triton gives a small tensor's elements to several threads each. All of them load it, but a predicate lets only one

@@ -11,7 +11,7 @@
 #include <numeric>
 #include <thread>
 
-#include "csrc/sim/exec/block.h"
+#include "csrc/sim/exec/gang.h"
 #include "csrc/sim/exec/launch.h"
 
 namespace mydev::sim {
@@ -49,31 +49,36 @@ class DefaultFloatEnvironment {
 class Job {
  public:
   Job(const Launch& launch, const Environment& environment, Counters& counters)
-      : launch_(launch), environment_(environment), counters_(counters), blocks_(Volume(launch.grid)) {
+      : launch_(launch),
+        environment_(environment),
+        counters_(counters),
+        gangs_(Volume(launch.grid) / Gang::SizeFor(launch)) {
     if (!launch.kernel->strict) return;
     // Walking backwards with a stride coprime to the count shuffles the blocks without a table.
-    stride_ = blocks_ * 5 / 8 + 1;
-    while (std::gcd(stride_, blocks_) != 1) ++stride_;
+    stride_ = gangs_ * 5 / 8 + 1;
+    while (std::gcd(stride_, gangs_) != 1) ++stride_;
   }
 
   // Runs blocks until none is left, calling after_first(remaining instructions, estimated) once.
   template <class Callback>
-  void Work(Block& block, Callback after_first) {
+  void Work(Gang& gang, Callback after_first) {
     const DefaultFloatEnvironment float_environment;
     std::exception_ptr fault;
     try {
-      block.Prepare(launch_, environment_);
-      if (RunNext(block))
-        after_first(static_cast<double>(block.counters[kInstructions]) * static_cast<double>(blocks_ - 1));
-      while (RunNext(block)) {
+      gang.Prepare(launch_, environment_);
+      if (RunNext(gang))
+        after_first(static_cast<double>(gang.blocks()[0].counters[kInstructions]) * static_cast<double>(gangs_ - 1));
+      while (RunNext(gang)) {
       }
     } catch (...) {
       fault = std::current_exception();
-      next_ = blocks_;
+      next_ = gangs_;
     }
     const std::lock_guard lock(mutex_);
     if (!fault_) fault_ = fault;
-    for (size_t i = 0; i < counters_.size(); ++i) counters_[i] += block.counters[i];
+    for (const Block& block : gang.blocks()) {
+      for (size_t i = 0; i < counters_.size(); ++i) counters_[i] += block.counters[i];
+    }
   }
 
   void RethrowFault() const {
@@ -81,17 +86,17 @@ class Job {
   }
 
  private:
-  bool RunNext(Block& block) {
+  bool RunNext(Gang& gang) {
     const uint64_t turn = next_++;
-    if (turn >= blocks_) return false;
-    block.Run(stride_ == 0 ? turn : blocks_ - 1 - static_cast<uint64_t>(__uint128_t{turn} * stride_ % blocks_));
+    if (turn >= gangs_) return false;
+    gang.Run(stride_ == 0 ? turn : gangs_ - 1 - static_cast<uint64_t>(__uint128_t{turn} * stride_ % gangs_));
     return true;
   }
 
   const Launch& launch_;
   const Environment& environment_;
   Counters& counters_;
-  const uint64_t blocks_;
+  const uint64_t gangs_;
   uint64_t stride_ = 0;
   std::atomic<uint64_t> next_ = 0;
   std::mutex mutex_;
@@ -118,7 +123,7 @@ class Pool {
 
  private:
   [[noreturn]] void Serve() {
-    Block block;
+    Gang gang;
     uint64_t served = 0;
     std::unique_lock lock(mutex_);
     while (true) {
@@ -127,7 +132,7 @@ class Pool {
       Job& job = *job_;
       ++busy_;
       lock.unlock();
-      job.Work(block, [](double) {});
+      job.Work(gang, [](double) {});
       lock.lock();
       if (--busy_ == 0) all_idle_.notify_all();
     }
@@ -145,9 +150,9 @@ class Pool {
 
 void RunGrid(const Launch& launch, const Environment& environment, Counters& counters) {
   static Pool& pool = *new Pool;
-  static Block& block = *new Block;
+  static Gang& gang = *new Gang;
   Job job(launch, environment, counters);
-  job.Work(block, [&](double remaining_instructions) {
+  job.Work(gang, [&](double remaining_instructions) {
     if (remaining_instructions > kInstructionsWorthSharing && !environment.is_watched()) pool.Share(job);
   });
   pool.Finish();

@@ -35,12 +35,15 @@ enum class Flow : uint8_t {
   kExit,
   kConverge,  // Waits for the lanes named by slots[0], and offers them the value in slots[1].
   kBarrier,   // Waits at barrier slots[0] for slots[1] threads (0 for all), voting with slots[2].
+              // With a nonzero `immediate`, the barrier is the warpgroup's own.
 };
 
 struct Step {
   static constexpr int kSlots = 6;
   static constexpr int kTaken = 0;
   static constexpr int kNotTaken = 1;
+
+  Slot slot(int index) const { return this[index / kSlots].slots[index % kSlots]; }
 
   Handler run = nullptr;
   uint64_t immediate = 0;
@@ -84,6 +87,10 @@ struct Kernel {
   uint32_t registers = 0;       // An estimate of what a card would need for each thread.
   uint32_t max_threads = 1024;  // By .maxntid.
   std::vector<uint32_t> required_threads;
+  std::vector<uint32_t> required_cluster;
+  uint32_t max_cluster_blocks = 0;  // 0 if the kernel sets no limit.
+  bool needs_cluster = false;
+  bool uses_reserved_shared = false;  // The system's part of shared memory, which then follows the dynamic part.
 };
 
 }  // namespace mydev::sim

@@ -27,6 +27,7 @@ struct Launch {
 };
 
 class GlobalRaceDetector;
+class Heap;
 class Profile;
 
 // What a kernel can see of the machine, and who watches it.
@@ -34,12 +35,17 @@ struct Environment {
   const AddressSpace* memory = nullptr;
   uint64_t reachable_devices = 0;  // One bit each: its own and its peers.
   uint32_t multiprocessors = 0;
+  Heap* heap = nullptr;
+  uint64_t heap_bytes = 0;
   // With either of these, the grid runs on one host thread.
   GlobalRaceDetector* global_races = nullptr;  // In strict mode.
   Profile* profile = nullptr;
 
   bool is_watched() const { return global_races != nullptr || profile != nullptr; }
 };
+
+// The blocks in each of the launch's clusters, by the kernel or by the launch. Throws if they do not suit the grid.
+Dim3 ClusterExtents(const Launch& launch);
 
 // Throws the first fault of any thread. One call at a time.
 void RunGrid(const Launch& launch, const Environment& environment, Counters& counters);

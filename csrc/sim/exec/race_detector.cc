@@ -6,18 +6,36 @@
 #include "csrc/sim/exec/describe.h"
 
 namespace mydev::sim {
+namespace {
+
+using Kind = RaceDetector::Access;
+
+bool IsRead(Kind access) { return access == Kind::kRead || access == Kind::kBulkRead || access == Kind::kProductRead; }
+bool IsAsync(Kind access) { return access >= Kind::kAsyncWrite; }
+
+const char* NameOf(Kind access) {
+  if (access == Kind::kProductRead) return "wgmma";
+  return access == Kind::kAsyncWrite ? "cp.async" : "cp.async.bulk";
+}
+
+}  // namespace
 
 void RaceDetector::StartBlock(uint64_t shared_bytes, uint32_t granule, uint32_t warps) {
   granule_shift_ = std::countr_zero(granule);
   if (cells_.size() <= shared_bytes / granule) cells_.resize(shared_bytes / granule + 1);
   threads_.resize(size_t{warps} * kLanes);
-  for (Thread& thread : threads_) thread.copies.clear();
-  block_start_time_ = block_barrier_time_ = ++now_;
+  for (Thread& thread : threads_) {
+    for (Queue& queue : thread.queues) queue.copies.clear();
+  }
+  clocks.StartBlock(warps);
+  block_start_time_ = block_barrier_time_ = clocks.Tick();
 }
 
 bool RaceDetector::IsOrdered(const Event& earlier, int thread) const {
-  if (earlier.access == Access::kAsyncWrite) return earlier.time < block_start_time_;
-  if (earlier.time < block_barrier_time_ || earlier.thread == thread) return true;
+  if (!IsAsync(earlier.access) && (earlier.time < block_barrier_time_ || earlier.thread == thread)) return true;
+  if (earlier.mbarrier != 0 && clocks.Knows(thread / kLanes, earlier.mbarrier, earlier.time)) return true;
+  if (IsAsync(earlier.access)) return earlier.time < block_start_time_;
+  if (clocks.Knows(thread / kLanes, earlier.thread / kLanes, earlier.time)) return true;
   if (earlier.time < std::min(handovers_[earlier.thread / kLanes].fenced, handovers_[thread / kLanes].acquired))
     return true;
   if (earlier.thread / kLanes != thread / kLanes) return false;
@@ -27,17 +45,18 @@ bool RaceDetector::IsOrdered(const Event& earlier, int thread) const {
 
 void RaceDetector::Check(const Warp& warp, const Step& step, int lane, uint32_t offset, uint32_t bytes, Access access) {
   const int thread = warp.Thread(lane);
-  const Event event{now_, static_cast<uint32_t>(&step - warp.block->kernel->steps.data()),
+  const Event event{clocks.now(), 0, static_cast<uint32_t>(&step - warp.block->kernel->steps.data()),
                     static_cast<uint16_t>(thread), access};
-  if (access == Access::kAsyncWrite)
-    threads_[thread].copies.push_back({offset, bytes, threads_[thread].committed_groups});
-  for (uint32_t i = offset >> granule_shift_; i < (offset + bytes) >> granule_shift_; ++i) {
-    Cell& cell = cells_[i];
+  if (IsAsync(access) && access != Access::kBulkWrite) {
+    Queue& queue = QueueOf(thread, access);
+    queue.copies.push_back({offset, bytes, queue.committed_groups, event.time});
+  }
+  for (Cell& cell : CellsOf(offset, bytes)) {
     const Access before = cell.write.access;
-    const bool commutes = access == Access::kAtomic ? before == Access::kAtomic
-                                                    : access == Access::kRewrite && before != Access::kAsyncWrite;
+    const bool commutes =
+        access == Access::kAtomic ? before == Access::kAtomic : access == Access::kRewrite && !IsAsync(before);
     if (!commutes && !IsOrdered(cell.write, thread)) Report(warp, step, lane, offset, access, cell.write);
-    if (access == Access::kRead) {
+    if (IsRead(access)) {
       const bool keeps_other_warp = cell.read.thread / kLanes == warp.index &&
                                     cell.other_read.thread / kLanes != warp.index &&
                                     cell.other_read.time >= block_barrier_time_;
@@ -52,14 +71,44 @@ void RaceDetector::Check(const Warp& warp, const Step& step, int lane, uint32_t 
   }
 }
 
+void RaceDetector::OnBulkWrite(const Warp& warp, const Step& step, int lane, uint32_t offset, uint32_t bytes,
+                               uint32_t mbarrier) {
+  // What a warp of another block knows of this one is not followed.
+  if (&warp.block->races == this) Check(warp, step, lane, offset, bytes, Access::kBulkWrite);
+  const Event event{clocks.now(), clocks.OfMbarrier(mbarrier),
+                    static_cast<uint32_t>(&step - warp.block->kernel->steps.data()),
+                    static_cast<uint16_t>(warp.Thread(lane)), Access::kBulkWrite};
+  for (Cell& cell : CellsOf(offset, bytes)) cell = {.write = event};
+}
+
+void RaceDetector::SignalAsyncWrites(int thread, uint32_t mbarrier) {
+  const VectorClocks::Agent agent = clocks.OfMbarrier(mbarrier);
+  // Copies that an earlier mbarrier took over leave the queue, which would otherwise grow for ever.
+  std::erase_if(QueueOf(thread, Access::kAsyncWrite).copies, [&](const AsyncCopy& copy) {
+    bool is_pending = false;
+    for (Cell& cell : CellsOf(copy.offset, copy.bytes)) {
+      if (cell.write.time != copy.time || IsOrdered(cell.write, thread)) continue;
+      if (cell.write.mbarrier == 0) cell.write.mbarrier = agent;
+      is_pending = true;
+    }
+    return !is_pending;
+  });
+}
+
 void RaceDetector::Report(const Warp& warp, const Step& step, int lane, uint32_t offset, Access access,
                           const Event& earlier) {
-  const char* const verb = access == Access::kRead ? "read" : "written";
+  const char* const verb = IsRead(access) ? "read" : "written";
   const std::string other = DescribeThread(*warp.block->launch, earlier.thread);
   const std::string line = DescribeStep(*warp.block->kernel, earlier.step);
-  if (earlier.access == Access::kAsyncWrite) {
+  if (IsAsync(earlier.access) && earlier.mbarrier != 0) {
     Fault(warp, step, lane, CUDA_ERROR_LAUNCH_FAILED,
-          Concat("shared address ", offset, " is ", verb, " before ", other, " has waited for its cp.async of ", line));
+          Concat("shared address ", offset, " is ", verb, " with no wait at the mbarrier of the ",
+                 NameOf(earlier.access), " that ", other, " started at ", line));
+  }
+  if (IsAsync(earlier.access)) {
+    Fault(warp, step, lane, CUDA_ERROR_LAUNCH_FAILED,
+          Concat("shared address ", offset, " is ", verb, " before ", other, " has waited for its ",
+                 NameOf(earlier.access), " of ", line));
   }
   Fault(warp, step, lane, CUDA_ERROR_LAUNCH_FAILED,
         Concat("shared-memory race: address ", offset, " is ", verb, " with no barrier since ", other,
@@ -67,30 +116,35 @@ void RaceDetector::Report(const Warp& warp, const Step& step, int lane, uint32_t
 }
 
 void RaceDetector::OnWarpOperation(const Warp& warp, LaneMask lanes, bool publishes_writes) {
-  ++now_;
+  clocks.Tick();
   for (const int lane : LanesOf(lanes)) {
     Thread& thread = threads_[warp.Thread(lane)];
-    thread.reads_ended = now_;
-    if (publishes_writes) thread.writes_published = now_;
+    thread.reads_ended = now();
+    if (publishes_writes) thread.writes_published = now();
   }
 }
 
-void RaceDetector::OnFence(const Warp& warp) { handovers_[warp.index].fenced = ++now_; }
+void RaceDetector::OnFence(const Warp& warp) { handovers_[warp.index].fenced = clocks.Tick(); }
 
-void RaceDetector::OnOrderedRead(const Warp& warp) { handovers_[warp.index].acquired = now_; }
+void RaceDetector::OnOrderedRead(const Warp& warp) { handovers_[warp.index].acquired = now(); }
 
-void RaceDetector::CommitAsyncGroup(const Warp& warp) {
-  for (const int lane : LanesOf(warp.active)) ++threads_[warp.Thread(lane)].committed_groups;
+void RaceDetector::CommitAsyncGroup(const Warp& warp, Access kind) {
+  clocks.Tick();  // The time of an access then tells its group.
+  for (const int lane : LanesOf(warp.active)) ++QueueOf(warp.Thread(lane), kind).committed_groups;
 }
 
-void RaceDetector::WaitForAsyncGroups(const Warp& warp, uint64_t allowed_pending) {
+void RaceDetector::WaitForAsyncGroups(const Warp& warp, uint64_t allowed_pending, Access kind) {
   for (const int lane : LanesOf(warp.active)) {
-    Thread& thread = threads_[warp.Thread(lane)];
-    std::erase_if(thread.copies, [&](const AsyncCopy& copy) {
-      if (thread.committed_groups - copy.group <= allowed_pending) return false;
-      for (uint32_t i = copy.offset >> granule_shift_; i < (copy.offset + copy.bytes) >> granule_shift_; ++i) {
-        cells_[i].write.access = Access::kWrite;
-        cells_[i].write.time = now_;
+    const int thread = warp.Thread(lane);
+    Queue& queue = QueueOf(thread, kind);
+    std::erase_if(queue.copies, [&](const AsyncCopy& copy) {
+      if (queue.committed_groups - copy.group <= allowed_pending) return false;
+      for (Cell& cell : CellsOf(copy.offset, copy.bytes)) {
+        for (Event* event : {&cell.write, &cell.read, &cell.other_read}) {
+          if (event->access != kind || event->thread != thread || event->time != copy.time) continue;
+          event->access = IsRead(kind) ? Access::kRead : Access::kWrite;
+          if (event->mbarrier == 0) event->time = clocks.now();
+        }
       }
       return true;
     });

@@ -8,9 +8,6 @@ namespace {
 
 using Group = Warp::Group;
 
-// A loop that has polled memory this often lets the other lanes and warps run, since it may be waiting for them.
-constexpr uint32_t kPollsBeforeYield = 256;
-
 void Park(Warp& warp, uint32_t step, LaneMask lanes, Group::State state) {
   if (lanes == 0) return;
   for (int i = 0; i < warp.group_count; ++i) {

@@ -4,6 +4,7 @@
 
 #include "csrc/sim/exec/describe.h"
 #include "csrc/sim/exec/global_races.h"
+#include "csrc/sim/exec/heap.h"
 #include "csrc/sim/isa/traffic.h"
 
 namespace mydev::sim {
@@ -14,6 +15,10 @@ bool Holds(const Window& window, uint64_t address, uint32_t bytes) {
 }
 
 Window GlobalWindow(const Block& block, uint64_t address, bool writes) {
+  if (address >= Heap::kBase) {
+    const Allocation piece = block.environment.heap->Find(address);
+    return {piece.base, piece.size, piece.host};
+  }
   const Allocation* const found = block.environment.memory->Find(address);
   if (found == nullptr || (writes && found->kind == Allocation::kConstVariable)) return {};
   if (!found->on_host() && (block.environment.reachable_devices >> found->device & 1) == 0) return {};
@@ -33,6 +38,12 @@ Window GlobalWindow(const Block& block, uint64_t address, bool writes) {
   const std::vector<char>& parameters = block.launch->parameters;
   switch (space) {
     case Space::kShared:
+      if (const uint64_t rank = ((address - base) >> kClusterRankShift) - 1;
+          rank < block.cluster.size() && block.cluster.size() > 1) {
+        const Block& owner = block.cluster[rank];
+        return {base + ((rank + 1) << kClusterRankShift), owner.live_warps > 0 ? owner.shared.size : 0,
+                owner.shared.host, 0, space};
+      }
       return {base, block.shared.size, block.shared.host, 0, space};
     case Space::kLocal:
       return {base, block.kernel->local_bytes, warp.local, block.kernel->local_bytes, space};
@@ -50,10 +61,12 @@ void CountBytes(Block& block, const Window& window, Access access, uint64_t byte
 }
 
 std::string DescribeMiss(const Block& block, const Window& window, uint64_t address) {
+  if (window.space == Space::kShared && window.size != block.shared.size) return "that block of the cluster has exited";
   if (window.space == Space::kShared) return Concat("the block has ", window.size, " bytes of shared memory");
   if (window.space == Space::kLocal) return Concat("the thread has ", window.size, " bytes of local memory");
   if (window.space == Space::kParam)
     return Concat("the kernel has ", block.launch->parameters.size(), " bytes of read-only parameters");
+  if (address - Heap::kBase < Heap::kBase) return "it is in nothing that malloc has given and free has not taken back";
   const Allocation* const found = block.environment.memory->Find(address);
   std::string_view reason;
   if (found != nullptr && window.size == 0)
@@ -199,7 +212,7 @@ void TakeCacheHints(Decoder& d) {
 }
 
 Address ReadAddress(Decoder& d, const Operand& operand, Space space) {
-  if (operand.form != Operand::kAddress) d.Reject("expected an [address]");
+  if (operand.form != Operand::kAddress || !operand.items.empty()) d.Reject("expected an [address]");
   if (operand.name.empty()) return {d.Constant(0, Width::k64), operand.bits, space};
   const Symbol& symbol = d.Find(operand.name);
   // The parameters of called functions live in local memory.

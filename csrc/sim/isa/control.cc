@@ -1,4 +1,7 @@
 // Branches, calls and barriers.
+#include <algorithm>
+#include <set>
+
 #include "csrc/sim/isa/decoder.h"
 
 namespace mydev::sim {
@@ -34,12 +37,70 @@ void DecodeIndexedBranch(Decoder& d) {
   d.EmitFlow(Flow::kExit, {}, false);
 }
 
+// The names that the module uses as values, among which are all the functions that a pointer can name.
+std::set<std::string_view> NamesTaken(const ModuleSyntax& module) {
+  std::set<std::string_view> names;
+  const auto add_initializers = [&](const std::vector<Variable>& variables) {
+    for (const Variable& variable : variables) {
+      for (const Operand& value : variable.initializer) names.insert(value.name);
+    }
+  };
+  add_initializers(module.variables);
+  for (const Function& function : module.functions) {
+    add_initializers(function.variables);
+    for (const Statement& statement : function.body) {
+      if (statement.text.starts_with("mov.") && statement.operands.size() == 2)
+        names.insert(statement.operands[1].name);
+    }
+  }
+  return names;
+}
+
+void MissFunction(Warp& warp, const Step& step) {
+  Fault(warp, step, *LanesOf(warp.active), CUDA_ERROR_INVALID_PC,
+        "the called pointer names no function of this module that takes these arguments");
+}
+
+// Inlines every function that the pointer could name.
+void CallThroughPointer(Decoder& d, const Operand& pointer, const Operand& results, const Operand& arguments) {
+  const auto fits = [&](const Variable& formal, const Operand& actual) {
+    const Symbol* const symbol = d.TryFind(actual.name);
+    return symbol == nullptr || (symbol->variable != nullptr && symbol->variable->bytes() == formal.bytes());
+  };
+  d.BranchOnGuard();
+  const std::set<std::string_view> taken = NamesTaken(d.syntax());
+  std::vector<std::pair<std::string_view, Label>> callees;
+  for (const Function& function : d.syntax().functions) {
+    if (function.is_kernel || !function.is_defined() || !taken.contains(function.name)) continue;
+    if (!std::ranges::equal(function.results, results.items, fits) ||
+        !std::ranges::equal(function.parameters, arguments.items, fits))
+      continue;
+    const Value address = d.Constant(FunctionAddress(function.name), Width::k64);
+    d.SetGuard(d.Map([](uint64_t a, uint64_t b) { return a == b; }, d.Read(pointer, kU64), address), false);
+    d.Jump(callees.emplace_back(function.name, d.NewLabel()).second);
+    d.ClearGuard();
+  }
+  d.Emit(MissFunction, {}, {});
+  d.EmitFlow(Flow::kExit, {}, false);
+  const Label end = d.NewLabel();
+  for (const auto& [name, label] : callees) {
+    d.Place(label);
+    d.Call(name, results, arguments);
+    d.Jump(end);
+  }
+  d.Place(end);
+}
+
 void DecodeCall(Decoder& d) {
   d.Take("uni");
   const Operand none;
   const size_t callee = d.operand(0).form == Operand::kList ? 1 : 0;
-  d.Call(d.operand(callee).name, callee == 1 ? d.operand(0) : none,
-         d.operand_count() > callee + 1 ? d.operand(callee + 1) : none);
+  const Operand& results = callee == 1 ? d.operand(0) : none;
+  const Operand& arguments = d.operand_count() > callee + 1 ? d.operand(callee + 1) : none;
+  const Symbol* const symbol = d.TryFind(d.operand(callee).name);
+  if (symbol != nullptr && symbol->kind == Symbol::kRegister)
+    return CallThroughPointer(d, d.operand(callee), results, arguments);
+  d.Call(d.operand(callee).name, results, arguments);
 }
 
 void DecodeReturn(Decoder& d) {
@@ -68,7 +129,7 @@ void DecodeSleep(Decoder& d) {
 void Arrive(Warp& warp, const Step& step) {
   if ((warp.active & (warp.live & (0 - warp.live))) == 0) return;  // The warp's first lane speaks for it.
   const int lane = *LanesOf(warp.active);
-  warp.block->Arrive(static_cast<int>(warp.At<uint32_t>(step.slots[0])[lane] % warp.block->barriers.size()),
+  warp.block->Arrive(warp, static_cast<int>(warp.At<uint32_t>(step.slots[0])[lane] % kNamedBarriers),
                      warp.At<uint32_t>(step.slots[1])[lane]);
 }
 

@@ -6,7 +6,6 @@
 namespace mydev::sim {
 namespace {
 
-constexpr uint64_t kMaxParameterBytes = 4096;
 constexpr uint64_t kMaxStaticSharedBytes = 48 << 10;
 constexpr uint64_t kMaxLocalBytes = 512 << 10;
 constexpr uint32_t kMaxRegistersPerThread = 255;
@@ -19,14 +18,21 @@ Opcodes* Collect(std::initializer_list<void (*)(Opcodes&)> families) {
   return opcodes;
 }
 
-Opcodes::mapped_type FindOpcode(std::string_view name, bool has_float_type) {
+// Returns the entry whose key starts `text`.
+const Opcodes::value_type* FindOpcode(std::string_view text) {
   static const Opcodes* const kFloat = Collect({AddFloatOpcodes});
   static const Opcodes* const kOther =
-      Collect({AddAtomicOpcodes, AddBitOpcodes, AddCompareOpcodes, AddControlOpcodes, AddConvertOpcodes,
-               AddIntegerOpcodes, AddMatrixOpcodes, AddMemoryOpcodes, AddMoveOpcodes, AddWarpOpcodes});
-  if (const auto found = kFloat->find(name); has_float_type && found != kFloat->end()) return found->second;
-  const auto found = kOther->find(name);
-  return found == kOther->end() ? nullptr : found->second;
+      Collect({AddAtomicOpcodes, AddBitOpcodes, AddBulkCopyOpcodes, AddClusterOpcodes, AddCompareOpcodes,
+               AddControlOpcodes, AddConvertOpcodes, AddHintOpcodes, AddIntegerOpcodes, AddMatrixCopyOpcodes,
+               AddMbarrierOpcodes, AddMemoryOpcodes, AddMmaOpcodes, AddMoveOpcodes, AddProxyOpcodes, AddVideoOpcodes,
+               AddWarpOpcodes, AddWgmmaOpcodes, AddWmmaOpcodes});
+  if (const std::optional<Type> type = ParseType(text.substr(text.rfind('.') + 1)); type && !type->is_integer()) {
+    if (const auto found = kFloat->find(text.substr(0, text.find('.'))); found != kFloat->end()) return &*found;
+  }
+  for (size_t end = text.size(); end != std::string_view::npos; end = text.rfind('.', end - 1)) {
+    if (const auto found = kOther->find(text.substr(0, end)); found != kOther->end()) return &*found;
+  }
+  return nullptr;
 }
 
 // Places a variable at the end of an area of `used` bytes.
@@ -65,6 +71,11 @@ Kernel DecodeKernel(const ModuleContext& module, const Function& function) {
   kernel.files = {module.syntax->files.begin(), module.syntax->files.end()};
   kernel.call_sites = module.syntax->call_sites;
   kernel.required_threads = function.required_threads;
+  kernel.required_cluster = function.required_cluster;
+  kernel.max_cluster_blocks = function.max_cluster_blocks;
+  kernel.needs_cluster = function.needs_cluster;
+  if (kernel.target < 90 && (kernel.needs_cluster || !kernel.required_cluster.empty()))
+    FailAtLine(function.line, "clusters need sm_90, but the module targets sm_", kernel.target);
   kernel.steps.reserve(function.body.size() * 3 / 2);
   Decoder(module, kernel).Decode(function);
   // Given a bound, ptxas spills until the kernel fits.
@@ -81,10 +92,12 @@ Kernel DecodeKernel(const ModuleContext& module, const Function& function) {
 
 void Decoder::Decode(const Function& function) {
   OpenScope();
+  const uint64_t limit = syntax().version >= 81 ? 32764 : 4096;
   for (const Variable& parameter : function.parameters) {
-    const uint32_t offset = Reserve(kernel().parameter_bytes, parameter, kMaxParameterBytes, "the parameters");
+    const uint32_t offset = Reserve(kernel().parameter_bytes, parameter, limit, "the parameters");
     kernel().parameters.push_back({offset, static_cast<uint32_t>(parameter.bytes()), std::string(parameter.name)});
     scopes_.back().symbols[parameter.name] = VariableAt(Space::kParam, offset);
+    scopes_.back().symbols[parameter.name].variable = &parameter;
   }
   Inline(function);
   kernel().local_bytes = RoundUp(kernel().local_bytes, 16);
@@ -96,7 +109,8 @@ void Decoder::Decode(const Function& function) {
 }
 
 void Decoder::Inline(const Function& function) {
-  frames_.push_back({&function, scopes_.size() - 1, NewLabel()});
+  if (function.refusal) throw Error(*function.refusal);
+  frames_.push_back({&function, scopes_.size() - 1, NewLabel(), FindAccumulators(*this, function)});
   for (const Statement& statement : function.body) {
     switch (statement.kind) {
       case Statement::kInstruction:
@@ -134,21 +148,21 @@ void Decoder::DecodeInstruction(const Statement& statement) {
   BeginInstruction(statement.location);
   location_.called_from = call_site_;
   const std::string_view text = statement.text;
+  const Opcodes::value_type* const opcode = FindOpcode(text);
+  Require(opcode != nullptr);
   modifiers_.clear();
-  for (size_t dot = text.find('.'); dot != std::string_view::npos;) {
+  for (size_t dot = text.find('.', opcode->first.size()); dot != std::string_view::npos;) {
     const size_t next = text.find('.', dot + 1);
     modifiers_.push_back(text.substr(dot + 1, next - dot - 1));
     dot = next;
   }
-  const std::optional<Type> last_type = modifiers_.empty() ? std::nullopt : ParseType(modifiers_.back());
-  const auto decode = FindOpcode(text.substr(0, text.find('.')), last_type && !last_type->is_integer());
-  Require(decode != nullptr);
   if (!statement.guard.empty()) {
     Operand guard;
     guard.name = statement.guard;
     SetGuard(Read(guard, kPred), statement.guard_negated);
   }
-  decode(*this);
+  WatchAccumulators(*this, statement, frames_.back().product_groups);
+  opcode->second(*this);
   Require(modifiers_.empty());
   EndInstruction();
 }
@@ -158,7 +172,7 @@ void Decoder::Call(std::string_view name, const Operand& results, const Operand&
   BranchOnGuard();
   const auto& functions = module_.syntax->functions;
   const auto callee =
-      std::ranges::find_if(functions, [&](const Function& f) { return f.name == name && !f.body.empty(); });
+      std::ranges::find_if(functions, [&](const Function& f) { return f.name == name && f.is_defined(); });
   if (callee == functions.end() || callee->is_kernel) {
     if (!EmitSystemCall(*this, name, results, arguments))
       Reject("the module does not define the function '", name, "'");
@@ -207,6 +221,12 @@ void Decoder::CloseScope() {
 }
 
 Symbol Decoder::Declare(const Variable& variable) {
+  Symbol symbol = Allocate(variable);
+  symbol.variable = &variable;
+  return symbol;
+}
+
+Symbol Decoder::Allocate(const Variable& variable) {
   switch (variable.space) {
     case Space::kReg:
       return {Symbol::kRegister, Space::kReg, NewRegister(WidthOf(variable.type))};
@@ -251,7 +271,9 @@ const Symbol* Decoder::TryFind(std::string_view name) {
   if (const auto found = module_symbols_.find(name); found != module_symbols_.end()) return &found->second;
   const auto& variables = module_.syntax->variables;
   const auto variable = std::ranges::find(variables, name, &Variable::name);
-  return variable == variables.end() ? nullptr : &(module_symbols_[name] = Declare(*variable));
+  if (variable != variables.end()) return &(module_symbols_[name] = Declare(*variable));
+  if (name.starts_with('%') || std::ranges::count(syntax().functions, name, &Function::name) == 0) return nullptr;
+  return &(module_symbols_[name] = VariableAt(Space::kGeneric, FunctionAddress(name)));
 }
 
 }  // namespace mydev::sim

@@ -2,6 +2,7 @@
 // steps; a modifier that nobody takes makes the instruction unknown.
 #pragma once
 
+#include <climits>
 #include <deque>
 #include <initializer_list>
 #include <optional>
@@ -15,6 +16,7 @@
 namespace mydev::sim {
 
 class Decoder;
+// A key may include the first modifiers, as "cp.async.bulk" does; it then comes before the plain opcode.
 using Opcodes = std::unordered_map<std::string_view, void (*)(Decoder&)>;
 
 void AddAtomicOpcodes(Opcodes& opcodes);
@@ -23,11 +25,28 @@ void AddCompareOpcodes(Opcodes& opcodes);
 void AddControlOpcodes(Opcodes& opcodes);
 void AddConvertOpcodes(Opcodes& opcodes);
 void AddFloatOpcodes(Opcodes& opcodes);  // Those with a float type; they are looked up first.
+void AddHintOpcodes(Opcodes& opcodes);
 void AddIntegerOpcodes(Opcodes& opcodes);
-void AddMatrixOpcodes(Opcodes& opcodes);
 void AddMemoryOpcodes(Opcodes& opcodes);
 void AddMoveOpcodes(Opcodes& opcodes);
+void AddVideoOpcodes(Opcodes& opcodes);
 void AddWarpOpcodes(Opcodes& opcodes);
+// In ../async.
+void AddBulkCopyOpcodes(Opcodes& opcodes);
+void AddClusterOpcodes(Opcodes& opcodes);
+void AddMbarrierOpcodes(Opcodes& opcodes);
+void AddProxyOpcodes(Opcodes& opcodes);
+// In ../matrix.
+void AddMatrixCopyOpcodes(Opcodes& opcodes);
+void AddMmaOpcodes(Opcodes& opcodes);
+void AddWgmmaOpcodes(Opcodes& opcodes);
+void AddWmmaOpcodes(Opcodes& opcodes);
+
+// For each register that may hold a result of wgmma, a hidden one with the number of the group that computes it.
+using ProductGroups = std::unordered_map<std::string_view, Value>;
+// In ../matrix/accumulators.cc, for strict mode.
+ProductGroups FindAccumulators(Decoder& decoder, const Function& function);
+void WatchAccumulators(Decoder& decoder, const Statement& statement, const ProductGroups& groups);
 
 // In special_registers.cc.
 std::optional<Value> ReadSpecialRegister(Decoder& decoder, std::string_view name);
@@ -42,6 +61,7 @@ struct Symbol {
   Value value;
   uint64_t address = 0;  // Within `space`; or the label.
   const Statement* targets = nullptr;
+  const Variable* variable = nullptr;
 };
 
 struct ModuleContext {
@@ -64,16 +84,33 @@ class Decoder : public Emitter {
   // The index of the choice that was present, or -1.
   int TakeOneOf(std::initializer_list<std::string_view> choices);
   int RequireOneOf(std::initializer_list<std::string_view> choices);
-  Type TakeType();
+  // The first modifier that `parse` gives a value for.
+  template <class T>
+  T TakeParsed(std::optional<T> (*parse)(std::string_view)) {
+    for (const std::string_view modifier : modifiers_) {
+      if (const std::optional<T> parsed = parse(modifier)) {
+        Take(modifier);
+        return *parsed;
+      }
+    }
+    RejectAsUnknown();
+  }
+  Type TakeType() { return TakeParsed(ParseType); }
   Space TakeSpace();
   void RequireTarget(int target);
-  void Require(bool condition) const;
+  // For an instruction of sm_90a and of later targets with a suffix, up to `last`.
+  void RequireSpecificTarget(int last = INT_MAX);
+  void Require(bool condition) const {
+    if (!condition) RejectAsUnknown();
+  }
 
   // Operands.
   size_t operand_count() const { return statement_->operands.size(); }
   const Operand& operand(size_t index) const;
   // The `count` operands of a {list}; a lone operand counts as a list of one.
   std::span<const Operand> List(size_t index, size_t count) const;
+  // An integer literal from `least` to `most`.
+  int64_t Immediate(size_t index, int64_t least, int64_t most) const;
   Value Read(const Operand& operand, Type type);
   Value Read(size_t index, Type type) { return Read(operand(index), type); }
   // Also extends an 8- or 16-bit integer to 32 bits.
@@ -85,11 +122,13 @@ class Decoder : public Emitter {
   const Operand* WriteFirst(Type type, Value value);
   // The register itself if it has the width of `type`, or else a temporary to pass to Write.
   Value Destination(const Operand& operand, Type type);
+  const Symbol* TryFind(std::string_view name);
   const Symbol& Find(std::string_view name);
   Value AddressOf(const Symbol& symbol, Width width);
   Value CarryFlag();
 
   // Control.
+  const ModuleSyntax& syntax() const { return *module_.syntax; }
   bool in_called_function() const { return frames_.size() > 1; }
   void Call(std::string_view name, const Operand& results, const Operand& arguments);
   void Return();
@@ -111,6 +150,7 @@ class Decoder : public Emitter {
     const Function* function;
     size_t first_scope;
     Label end;
+    ProductGroups product_groups;
   };
 
   // Emits a function whose parameters are in the innermost scope, and closes that scope.
@@ -120,7 +160,8 @@ class Decoder : public Emitter {
   void CloseScope();
   Symbol Declare(const Variable& variable);
   void DeclareInScope(const Variable& variable);
-  const Symbol* TryFind(std::string_view name);
+  Symbol Allocate(const Variable& variable);
+  [[noreturn]] void RejectAsUnknown() const;
 
   const ModuleContext& module_;
   const Statement* statement_ = nullptr;

@@ -79,15 +79,17 @@ Value Emitter::Compute(Handler handler, Width width, std::initializer_list<Value
   return result;
 }
 
+Value Emitter::Copy(Value source) {
+  if (source.width == Width::kPredicate) return Compute(CopyPredicate<0>, source.width, {source});
+  return source.width == Width::k32 ? Fast([](uint32_t a) { return a; }, source)
+                                    : Fast([](uint64_t a) { return a; }, source);
+}
+
 void Emitter::Move(Value destination, Value source) {
   if (destination.width != source.width) FailAtLine(location_.ptx_line, "a register has the wrong size");
   const bool just_computed = !source.is_constant() && registers_[source.register_index()].temporary &&
                              uses_.back().results == 1 && last_step().slots[0] == source.slot;
-  if (!just_computed) {
-    if (source.width == Width::kPredicate) Compute(CopyPredicate<0>, source.width, {source});
-    if (source.width == Width::k32) Fast([](uint32_t a) { return a; }, source);
-    if (source.width == Width::k64) Fast([](uint64_t a) { return a; }, source);
-  }
+  if (!just_computed) Copy(source);
   last_step().slots[0] = destination.slot;
 }
 

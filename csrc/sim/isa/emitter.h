@@ -62,6 +62,7 @@ class Emitter {
     return Compute(Lanewise<Function>::Run, ResultWidth<Function>(), {inputs...});
   }
 
+  Value Copy(Value source);
   void Move(Value destination, Value source);
   Value Not(Value predicate);
   Value Select(Value predicate, Value if_true, Value if_false);

@@ -23,19 +23,10 @@ int Decoder::RequireOneOf(std::initializer_list<std::string_view> choices) {
   return index;
 }
 
-Type Decoder::TakeType() {
-  for (const std::string_view modifier : modifiers_) {
-    if (const std::optional<Type> type = ParseType(modifier)) {
-      Take(modifier);
-      return *type;
-    }
-  }
-  Reject("unknown instruction '", statement_->text, "'");
-}
-
 Space Decoder::TakeSpace() {
   for (const std::string_view modifier : modifiers_) {
     if (const std::optional<Space> space = ParseSpace(modifier); space && space != Space::kReg) {
+      if (modifier == "shared::cluster") RequireTarget(90);
       Take(modifier);
       return *space;
     }
@@ -43,8 +34,13 @@ Space Decoder::TakeSpace() {
   return Space::kGeneric;
 }
 
-void Decoder::Require(bool condition) const {
-  if (!condition) Reject("unknown instruction '", statement_->text, "'");
+void Decoder::RejectAsUnknown() const { Reject("unknown instruction '", statement_->text, "'"); }
+
+void Decoder::RequireSpecificTarget(int last) {
+  if (kernel().target < 90 || kernel().target > last || syntax().target_suffix == '\0') {
+    Reject("'", statement_->text, "' needs sm_90a, but the module targets sm_", kernel().target,
+           std::string(syntax().target_suffix == '\0' ? 0 : 1, syntax().target_suffix));
+  }
 }
 
 void Decoder::RequireTarget(int target) {
@@ -63,6 +59,13 @@ std::span<const Operand> Decoder::List(size_t index, size_t count) const {
   if (items.size() != count)
     Reject("operand ", index + 1, " of '", statement_->text, "' must have ", count, " elements");
   return items;
+}
+
+int64_t Decoder::Immediate(size_t index, int64_t least, int64_t most) const {
+  const auto value = static_cast<int64_t>(operand(index).bits);
+  if (operand(index).form != Operand::kInteger || value < least || value > most)
+    Reject("operand ", index + 1, " of '", statement_->text, "' must be a number from ", least, " to ", most);
+  return value;
 }
 
 const Symbol& Decoder::Find(std::string_view name) {
@@ -88,6 +91,11 @@ Value Decoder::Read(const Operand& operand, Type type) {
   const Width width = WidthOf(type);
   if (operand.is_literal() && type == kPred) return Constant(operand.bits != 0 ? kAllLanes : 0, width);
   if (operand.is_literal()) return Constant(LiteralBits(operand, type), width);
+  if (operand.form == Operand::kElement && operand.items[0].form == Operand::kInteger) {
+    const Symbol& array = Find(operand.name);
+    if (array.kind == Symbol::kRegister || array.variable == nullptr) Reject("'", operand.name, "' is not an array");
+    return Read({.name = operand.name, .bits = operand.items[0].bits * array.variable->type.bytes}, type);
+  }
   if (operand.form != Operand::kName) Reject("expected a register or a number in '", statement_->text, "'");
   if (operand.name == "WARP_SZ") return Constant(kLanes, width);
 

@@ -27,9 +27,4 @@ uint32_t RoundToFormat(double value, FloatFormat format, Rounding rounding) {
   return sign | std::min(magnitude, toward_zero ? infinity - 1 : overflow);
 }
 
-float E4m3ToFloat(uint8_t bits) {
-  if ((bits & 0x7f) == 0x7f) return NAN;
-  return HalfToFloat((bits & 0x80U) << 8 | (bits & 0x7fU) << 7) * 256;  // As a half, the exponent is 8 too small.
-}
-
 }  // namespace mydev::sim

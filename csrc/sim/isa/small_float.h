@@ -24,7 +24,6 @@ inline constexpr FloatFormat kE5m2Format{5, 2, true, true};
 
 // The result is in the low bits.
 uint32_t RoundToFormat(double value, FloatFormat format, Rounding rounding);
-float E4m3ToFloat(uint8_t bits);
 
 // These two ignore the upper half of `bits`.
 inline float BfloatToFloat(uint32_t bits) { return std::bit_cast<float>(bits << 16); }
@@ -34,6 +33,11 @@ inline float HalfToFloat(uint32_t bits) {
   const uint32_t subnormal = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude + (113U << 23)) - 0x1p-14F);
   const uint32_t normal = magnitude + (magnitude >= (31U << 23) ? 224U << 23 : 112U << 23);
   return std::bit_cast<float>((magnitude < (1U << 23) ? subnormal : normal) | (bits & 0x8000) << 16);
+}
+
+inline float E4m3ToFloat(uint32_t bits) {
+  const uint32_t half = (bits & 0x7f) == 0x7f ? 0x7e00 : (bits & 0x80) << 8 | (bits & 0x7f) << 7;
+  return HalfToFloat(half) * 256;  // As a half, the exponent is 8 too small.
 }
 
 inline uint32_t FloatToBfloat(float value) {

@@ -1,8 +1,10 @@
-// The two functions that the driver supplies to kernels: vprintf and __assertfail.
+// The functions that the driver supplies to kernels: vprintf, __assertfail, malloc and free.
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 #include <string>
 
+#include "csrc/sim/exec/heap.h"
 #include "csrc/sim/isa/address.h"
 
 namespace mydev::sim {
@@ -18,6 +20,11 @@ class LaneMemory {
     T value;
     std::memcpy(&value, Translate(warp_, step_, lane_, address, sizeof(T), {}), sizeof(T));
     return value;
+  }
+
+  template <class T>
+  void Store(uint64_t address, T value) const {
+    std::memcpy(Translate(warp_, step_, lane_, address, sizeof(T), {.writes = true}), &value, sizeof(T));
   }
 
   std::string String(uint64_t address) const {
@@ -102,8 +109,7 @@ void Print(Warp& warp, const Step& step) {
     Formatter formatter(memory, memory.Load<uint64_t>(memory.Argument(1)));
     const std::string text = formatter.Format(memory.String(memory.Load<uint64_t>(memory.Argument(0))));
     static_cast<void>(std::fputs(text.c_str(), stdout));
-    const uint32_t used = formatter.arguments_used();
-    std::memcpy(Translate(warp, step, lane, memory.Argument(2), sizeof(used), {.writes = true}), &used, sizeof(used));
+    memory.Store(memory.Argument(2), formatter.arguments_used());
   }
   static_cast<void>(std::fflush(stdout));
 }
@@ -117,17 +123,53 @@ void FailAssertion(Warp& warp, const Step& step) {
         Concat("assertion `", text(0), "` failed at ", text(1), ":", memory.Load<uint32_t>(memory.Argument(2))));
 }
 
+// (size) -> address
+void AllocateOnHeap(Warp& warp, const Step& step) {
+  const Environment& environment = warp.block->environment;
+  for (const int lane : LanesOf(warp.active)) {
+    const LaneMemory memory(warp, step, lane);
+    const auto size = memory.Load<uint64_t>(memory.Argument(0));
+    memory.Store(memory.Argument(1), environment.heap->Allocate(size, environment.heap_bytes));
+  }
+}
+
+// (address)
+void FreeOnHeap(Warp& warp, const Step& step) {
+  warp.block->recent_windows = {};
+  for (const int lane : LanesOf(warp.active)) {
+    const LaneMemory memory(warp, step, lane);
+    const auto address = memory.Load<uint64_t>(memory.Argument(0));
+    if (address != 0 && !warp.block->environment.heap->Free(address)) {
+      Fault(warp, step, lane, CUDA_ERROR_ILLEGAL_ADDRESS,
+            Concat("free of ", Hex(address), ", which malloc did not give or which is already free"));
+    }
+  }
+}
+
+struct SystemCall {
+  std::string_view name;
+  size_t arguments;
+  size_t results;
+  Handler run;
+};
+
+constexpr std::array<SystemCall, 4> kSystemCalls = {{{"vprintf", 2, 1, Print},
+                                                     {"__assertfail", 5, 0, FailAssertion},
+                                                     {"malloc", 1, 1, AllocateOnHeap},
+                                                     {"free", 1, 0, FreeOnHeap}}};
+
 }  // namespace
 
 bool EmitSystemCall(Decoder& decoder, std::string_view name, const Operand& results, const Operand& arguments) {
-  const bool prints = name == "vprintf" && arguments.items.size() == 2 && results.items.size() == 1;
-  if (!prints && (name != "__assertfail" || arguments.items.size() != 5 || !results.items.empty())) return false;
+  const auto* const call = std::ranges::find(kSystemCalls, name, &SystemCall::name);
+  if (call == kSystemCalls.end() || call->arguments != arguments.items.size() || call->results != results.items.size())
+    return false;
   std::vector<Value> addresses;
   for (const Operand* list : {&arguments, &results}) {
     for (const Operand& item : list->items)
       addresses.push_back(decoder.Constant(kLocalWindow + decoder.Find(item.name).address, Width::k64));
   }
-  EmitAccess(decoder, prints ? Print : FailAssertion, {}, addresses, 1, {});
+  EmitAccess(decoder, call->run, {}, addresses, 1, {});
   return true;
 }
 

@@ -160,6 +160,26 @@ void DecodeActiveMask(Decoder& d) {
   d.Write(0, kU32, d.Compute(FindActive, Width::k32, {}));
 }
 
+// Any member may be chosen, so long as the same mask always gives the same one.
+void Elect(Warp& warp, const Step& step) {
+  const LaneReader<LaneMask> members(warp, step.slots[2]);
+  const auto leader = [&](int lane) { return std::countr_zero(members[lane] & warp.live); };
+  SetLanes<bool>(warp, step.slots[1], [&](int lane) { return lane == leader(lane); });
+  SetLanes<uint32_t>(warp, step.slots[0], leader);
+}
+
+void DecodeElect(Decoder& d) {
+  d.RequireTarget(90);
+  d.Require(d.Take("sync") && d.operand(0).form == Operand::kPair);
+  d.BranchOnGuard();
+  const Value members = d.Read(1, kU32);
+  d.Converge(members, d.Constant(0));
+  const Value leader = d.Temporary(Width::k32);
+  const Value is_leader = d.Temporary(Width::kPredicate);
+  d.Emit(Elect, {leader, is_leader}, {members});
+  d.Write(*d.WriteFirst(kU32, leader), kPred, is_leader);
+}
+
 }  // namespace
 
 void AddWarpOpcodes(Opcodes& opcodes) {
@@ -167,6 +187,7 @@ void AddWarpOpcodes(Opcodes& opcodes) {
                   {"vote", DecodeVote},
                   {"match", DecodeMatch},
                   {"redux", DecodeReduce},
+                  {"elect", DecodeElect},
                   {"activemask", DecodeActiveMask}});
 }
 

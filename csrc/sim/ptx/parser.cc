@@ -40,7 +40,9 @@ class Parser {
     lexer_.Expect(".target");
     do {
       const std::string_view target = lexer_.ExpectName();
-      if (target.starts_with("sm_")) std::from_chars(target.data() + 3, target.data() + target.size(), module_.target);
+      if (!target.starts_with("sm_")) continue;
+      std::from_chars(target.data() + 3, target.data() + target.size(), module_.target);
+      if (target.ends_with('a') || target.ends_with('f')) module_.target_suffix = target.back();
     } while (lexer_.Accept(","));
     if (module_.target <= 0) lexer_.Unexpected("a target such as sm_80");
     lexer_.Expect(".address_size");
@@ -167,6 +169,28 @@ class Parser {
     function.is_kernel = lexer_.Next() == ".entry";
     function.results = ParseParameters();
     function.name = lexer_.ExpectName();
+    const Lexer after_name = lexer_;
+    try {
+      ParseAfterName(function);
+    } catch (const Error& error) {
+      function.refusal = error;
+      lexer_ = after_name;
+      if (!SkipFunction()) throw;
+    }
+    module_.functions.push_back(std::move(function));
+  }
+
+  // Returns false if the text ends first.
+  bool SkipFunction() {
+    for (int depth = 0; !lexer_.peek().empty();) {
+      const std::string_view token = lexer_.Next();
+      if (token == "{") ++depth;
+      if ((token == "}" && --depth <= 0) || (token == ";" && depth == 0)) return true;
+    }
+    return false;
+  }
+
+  void ParseAfterName(Function& function) {
     function.parameters = ParseParameters();
     while (lexer_.AtDirective()) {
       if (lexer_.Accept(".maxntid")) {
@@ -175,6 +199,12 @@ class Parser {
         function.required_threads = ParseExtents();
       } else if (lexer_.Accept(".maxnreg")) {
         function.max_registers = SmallNumber();
+      } else if (lexer_.Accept(".reqnctapercluster")) {
+        function.required_cluster = ParseExtents();
+      } else if (lexer_.Accept(".maxclusterrank")) {
+        function.max_cluster_blocks = SmallNumber();
+      } else if (lexer_.Accept(".explicitcluster")) {
+        function.needs_cluster = true;
       } else if (lexer_.Accept(".minnctapersm") || lexer_.Accept(".maxnctapersm")) {
         SmallNumber();
       } else if (lexer_.Accept(".pragma")) {
@@ -184,7 +214,6 @@ class Parser {
       }
     }
     if (!lexer_.Accept(";")) ParseBody(function);
-    module_.functions.push_back(std::move(function));
   }
 
   void ParseBody(Function& function) {
@@ -230,6 +259,10 @@ class Parser {
     }
     statement.text = lexer_.ExpectName();
     if (lexer_.Accept(":")) {
+      if (lexer_.Accept(".callprototype") || lexer_.Accept(".calltargets")) {  // A call's own arguments say as much.
+        statement.kind = Statement::kLabel;
+        return SkipThrough(";");
+      }
       statement.kind = lexer_.Accept(".branchtargets") ? Statement::kBranchTargets : Statement::kLabel;
       if (statement.kind == Statement::kLabel) return;
     }
@@ -273,10 +306,23 @@ class Parser {
     if (lexer_.Accept("[")) {
       Operand address = ParseScalar();
       address.form = Operand::kAddress;
+      if (lexer_.Accept(",")) {
+        lexer_.Expect("{");
+        address.items = ParseList("}").items;
+      }
       lexer_.Expect("]");
       return address;
     }
+    if (Lexer ahead = lexer_; ahead.Accept("-") && !ahead.AtNumber()) {
+      lexer_ = ahead;
+      return {.form = Operand::kNegative, .name = lexer_.ExpectName()};
+    }
     Operand operand = ParseScalar();
+    if (operand.form == Operand::kName && lexer_.Accept("[")) {
+      operand.form = Operand::kElement;
+      operand.items = {ParseScalar()};
+      lexer_.Expect("]");
+    }
     if (!lexer_.Accept("|")) return operand;
     Operand pair;
     pair.form = Operand::kPair;

@@ -36,7 +36,7 @@ std::optional<Type> ParseType(std::string_view name) {
 
 std::optional<Space> ParseSpace(std::string_view name) {
   if (name == "global") return Space::kGlobal;
-  if (name == "shared" || name == "shared::cta") return Space::kShared;
+  if (name == "shared" || name == "shared::cta" || name == "shared::cluster") return Space::kShared;
   if (name == "param" || name == "param::entry" || name == "param::func") return Space::kParam;
   if (name == "local") return Space::kLocal;
   if (name == "const") return Space::kConst;

@@ -40,15 +40,15 @@ std::optional<Type> ParseType(std::string_view name);
 std::optional<Space> ParseSpace(std::string_view name);
 
 struct Operand {
-  enum Form : uint8_t { kName, kInteger, kFloat32, kFloat64, kAddress, kList, kPair };
+  enum Form : uint8_t { kName, kInteger, kFloat32, kFloat64, kAddress, kList, kPair, kElement, kNegative };
 
   bool is_literal() const { return form == kInteger || form == kFloat32 || form == kFloat64; }
 
   Form form = kName;
   bool negated = false;
-  std::string_view name;       // Of a kName, or the base of a kAddress.
+  std::string_view name;       // Of a kName or a -name, or the base of a kAddress or of an array[element].
   uint64_t bits = 0;           // A literal's value, or the offset added to `name`.
-  std::vector<Operand> items;  // Of {a, b}, (a, b) or a|b.
+  std::vector<Operand> items;  // Of {a, b}, (a, b), a|b, array[a] or [name, {a, b}].
 };
 
 // The bits of a literal when it is used as a value of `type`.
@@ -90,6 +90,8 @@ struct Statement {
 };
 
 struct Function {
+  bool is_defined() const { return !body.empty() || refusal; }
+
   std::string_view name;
   bool is_kernel = false;
   int line = 0;
@@ -100,16 +102,26 @@ struct Function {
   std::vector<uint32_t> max_threads;       // .maxntid
   std::vector<uint32_t> required_threads;  // .reqntid
   uint32_t max_registers = 0;              // .maxnreg
+  std::vector<uint32_t> required_cluster;  // .reqnctapercluster
+  uint32_t max_cluster_blocks = 0;         // .maxclusterrank
+  bool needs_cluster = false;              // .explicitcluster
+  std::optional<Error> refusal;            // Why it could not be parsed, which matters only if it is used.
 };
 
 struct ModuleSyntax {
-  int version = 0;  // 90 for 9.0.
-  int target = 0;   // 80 for sm_80.
+  int version = 0;            // 90 for 9.0.
+  int target = 0;             // 80 for sm_80.
+  char target_suffix = '\0';  // The 'a' of sm_90a, which runs on no other card, or the 'f' of a family.
   std::vector<Variable> variables;
   std::vector<Function> functions;
   std::map<int, std::string_view> files;
   std::shared_ptr<std::vector<Location>> call_sites = std::make_shared<std::vector<Location>>();
 };
+
+// What a pointer to a function holds. Calls are inlined, so it only has to tell functions apart.
+inline uint64_t FunctionAddress(std::string_view name) {
+  return (std::hash<std::string_view>()(name) | uint64_t{1} << 63) & ~uint64_t{15};
+}
 
 ModuleSyntax ParseModule(std::string_view text);
 

@@ -25,7 +25,7 @@ TEST_F(Loading, ErrorsNameTheCulpritAndItsLine) {
       {"add.u32 %r16, 1, 2;", "'%r16' is not declared"},
       {"add.u64 %rd0, %r0, 2;", "wrong size"},
       {"bra NOWHERE;", "'NOWHERE' is not declared"},
-      {"call.uni malloc, ();", "does not define the function 'malloc'"},
+      {"call.uni calloc, ();", "does not define the function 'calloc'"},
       {"add.u32 %r0, 1 2;", "expected ';', found '2'"},
       {".shared .b8 big[49152];", "over the limit of 49152"},
       {"cvt.rn.satfinite.e4m3x2.f32 %h0, 1.0, 2.0;", "needs sm_89"},
@@ -43,10 +43,27 @@ TEST_F(Loading, TheTargetMustHaveTheInstructionAndTheCardTheTarget) {
   EXPECT_EQ(TryLoad("\177ELF"), CUDA_ERROR_NO_BINARY_FOR_GPU);
 }
 
-TEST_F(Loading, ParametersAreLimitedTo4096Bytes) {
-  EXPECT_EQ(TryLoad(KernelText("", ".entry big(.param .b8 p[4096]) { ret; }")), CUDA_SUCCESS);
-  EXPECT_TRUE(
-      Failed(TryLoad(KernelText("", ".entry big(.param .b8 p[4097]) { ret; }")), CUDA_ERROR_INVALID_PTX, "4096"));
+TEST_F(Loading, ParametersAreLimitedTo32764BytesOrInOldPtxTo4096) {
+  const auto load = [](const std::string& version, int bytes) {
+    return TryLoad(".version " + version + " .target sm_80 .address_size 64 .entry big(.param .b8 p[" +
+                   std::to_string(bytes) + "]) { ret; }");
+  };
+  EXPECT_EQ(load("8.1", 32764), CUDA_SUCCESS);
+  EXPECT_TRUE(Failed(load("8.1", 32765), CUDA_ERROR_INVALID_PTX, "32764"));
+  EXPECT_EQ(load("8.0", 4096), CUDA_SUCCESS);
+  EXPECT_TRUE(Failed(load("8.0", 4097), CUDA_ERROR_INVALID_PTX, "4096"));
+}
+
+TEST_F(Loading, AKernelThatCannotRunIsRefusedWhenItIsLookedUpAndItsNeighbourRuns) {
+  CUmodule module = Load(KernelText("st.global.u32 [%mine], 7;",
+                                    ".entry unknown() { frobnicate; } .func unparsed() { { .reg .b128 x; } }"
+                                    ".entry caller() { call unparsed; }"));
+  CUfunction function = nullptr;
+  EXPECT_TRUE(Failed(cuModuleGetFunction(&function, module, "unknown"), CUDA_ERROR_INVALID_PTX, "'frobnicate'"));
+  EXPECT_TRUE(Failed(cuModuleGetFunction(&function, module, "caller"), CUDA_ERROR_INVALID_PTX, "'.b128'"));
+  const Buffer<uint32_t> out(1);
+  Check(Launch(Function(module, "test"), {.threads = 1}, out.address, out.address));
+  EXPECT_EQ(out.Read()[0], 7);
 }
 
 TEST_F(Loading, TheErrorLogOptionGetsTheDetails) {
