@@ -14,13 +14,19 @@ if(NVCC)
   endforeach()
 else()
   message(WARNING "nvcc is not installed, so the simulator's tests leave out CUB, the math library and compiled programs")
-  set(left_out /nvcc_)
+  set(left_out |/nvcc_)
 endif()
 
-mydev_units(sim_test *.cc EXCEPT "${left_out}")
+mydev_units(sim_test *.cc EXCEPT "/sm_90/${left_out}")
 target_link_libraries(sim_test PRIVATE mydev_sim GTest::gtest_main GTest::gmock)
 # Optimising GoogleTest's macros takes longer than running them.
 target_compile_options(sim_test PRIVATE -O0)
 target_compile_definitions(sim_test PRIVATE COMPILED_PTX_DIR="${CMAKE_CURRENT_BINARY_DIR}"
                                             FIXTURE_DIR="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 add_test(NAME sim COMMAND sim_test)
+
+add_executable(sim_90_test harness.cc)
+mydev_units(sim_90_test sm_90/*.cc)
+target_link_libraries(sim_90_test PRIVATE mydev_sim GTest::gtest_main GTest::gmock)
+target_compile_options(sim_90_test PRIVATE -O0)
+add_test(NAME sim_90 COMMAND sim_90_test)

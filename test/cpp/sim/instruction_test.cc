@@ -27,6 +27,30 @@ void ExpectAll(const std::string& result, std::initializer_list<Case> cases) {
   }
 }
 
+TEST_F(Instructions, VideoInstructionsSelectSaturateAndMerge) {
+  ExpectAll("%r0", {
+                       {"mov.b32 %r1, 0x80ff017f; vadd.s32.s32.u32 %r0, %r1.b3, %r1.h1", 0x80ff - 128},
+                       {"mov.b32 %r1, 0x80ff017f; vadd.s32.s32.s32.sat %r0.b1, %r1.b0, %r1.b1, -1", 0xffff7fff},
+                       {"vsub.u32.u32.u32.sat %r0, 1, 2", 0},
+                       {"vabsdiff.s32.s32.s32.add %r0, -3, 4, 10", 17},
+                       {"vmax.s32.s32.u32.min %r0, -1, 9, -2", 0xfffffffe},
+                       {"vshl.u32.u32.u32.wrap %r0, 3, 33", 6},
+                       {"vshr.s32.s32.u32.clamp %r0, -8, 40", 0xffffffff},
+                       {"vset.s32.u32.lt %r0, -1, -1", 1},
+                       {"mov.b32 %r1, 3; vmad.s32.u32.u32 %r0, -%r1, 5, 1", 0xfffffff2},
+                       {"mov.b32 %r1, 3; vmad.s32.u32.u32 %r0, 2, 5, -%r1", 7},
+                       {"vmad.u32.u32.u32.po.sat.shr7 %r0, 16, 16, 127", 3},
+                       {"vavrg2.s32.s32.s32 %r0, 0xfffd0003, 0, 0", 0xfffe0002},
+                       {"mov.b32 %r1, 0x04030201; vadd4.u32.u32.u32 %r0.b20, %r1.b0123, %r1, -1", 0xff05ff05},
+                       {"vmin4.s32.s32.s32.add %r0, 0xff010203, 0x02020202, 100", 104},
+                       {"vset2.u32.u32.ge %r0, 0x00050001, 0x00050002, 0", 0x10000},
+                   });
+}
+
+TEST_F(Instructions, TheIndexOfAnArraysElementIsScaledByItsSize) {
+  ExpectAll("%r0", {{".shared .b64 cells[8]; mov.u32 %r1, cells; mov.u32 %r0, cells[5]; sub.u32 %r0, %r0, %r1", 40}});
+}
+
 TEST_F(Instructions, IntegerArithmeticWrapsSaturatesAndCarries) {
   ExpectAll("%r0", {
                        {"add.sat.s32 %r0, 0x7fffffff, 1", 0x7fffffff},

@@ -1,6 +1,4 @@
 // Bad PTX is an error that says what and where, never a crash.
-#include <unistd.h>
-
 #include <algorithm>
 #include <random>
 
@@ -73,26 +71,6 @@ TEST_F(Loading, TheErrorLogOptionGetsTheDetails) {
   CUmodule module = nullptr;
   EXPECT_EQ(cuModuleLoadDataEx(&module, KernelText("oops;").c_str(), 2, options, values), CUDA_ERROR_INVALID_PTX);
   EXPECT_STREQ(log, "PTX line 2: unknown instruction 'oops'");
-}
-
-// A card's architecture is fixed by cuInit, so this needs a process of its own.
-TEST(NewerCardDeathTest, RunsTheInstructionsThatAnOlderOneRefuses) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  const auto run = [] {
-    setenv("MYDEV_SIM_ARCH", "90", 1);
-    CUcontext context = nullptr;
-    Check(cuInit(0));
-    Check(cuDevicePrimaryCtxRetain(&context, 0));
-    Check(cuCtxSetCurrent(context));
-    const Buffer<uint32_t> out(4);
-    const std::string body = R"(cvt.rn.satfinite.e4m3x2.f32 %h0, 1000.0, -0.002; cvt.rn.f16x2.e4m3x2 %r0, %h0;
-      cvt.rn.satfinite.e5m2x2.f32 %h1, 1.0e9, 1.125; mov.b32 %r1, {%h1, %h0}; st.global.v2.b32 [%out], {%r0, %r1};
-      red.global.add.noftz.bf16x2 [%out+8], 0x3f804000; add.bf16x2 %r3, 0x3f804000, 0x3f804000; st.global.b32 [%out+12], %r3;)";
-    Check(Launch(Function(Load(KernelText(body, "", 90)), "test"), {.threads = 1}, out.address, out.address));
-    for (const uint32_t word : out.Read()) std::cerr << std::hex << word << " ";
-    _exit(0);
-  };
-  EXPECT_EXIT(run(), testing::ExitedWithCode(0), "5f009800 7e817b3c 3f804000 40004080");
 }
 
 std::vector<std::string> Pieces(const std::string& text) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <numeric>
 
@@ -15,6 +16,37 @@ TEST_P(Programs, DivergentCallsPassStructsAndPointersToLocals) {
   Check(Launch(Function(LoadPrograms(), "calls"), {}, out.address, 4));
   const std::vector<double> values = out.Read();
   for (int t = 0; t < 32; ++t) EXPECT_EQ(values[t], (t % 3 == 0 ? 7 : t + 0.5) + 100 * (t % 2 + 1) + 3000) << t;
+}
+
+TEST_P(Programs, TheBlocksOfACooperativeLaunchWaitForEachOther) {
+  std::vector<int> values(5 * 64);
+  std::iota(values.begin(), values.end(), 0);
+  Buffer<int> buffer(values);
+  int rounds = 3;
+  void* arguments[] = {&buffer.address, &rounds};
+  Check(cuLaunchCooperativeKernel(Function(LoadPrograms(), "rotate_blocks"), 5, 1, 1, 64, 1, 1, 0, nullptr, arguments));
+  std::ranges::rotate(values, values.begin() + rounds * 64);
+  EXPECT_EQ(buffer.Read(), values);
+}
+
+TEST_P(Programs, EachPieceOfTheHeapHasItsOwnBoundsAndLife) {
+  const auto run = [](int index, int frees) {
+    Check(cuDevicePrimaryCtxReset(0));
+    Check(Launch(Function(LoadPrograms(), "misuse_heap"), {}, index, frees));
+    return cuCtxSynchronize();
+  };
+  EXPECT_EQ(run(2, 0), CUDA_SUCCESS);
+  EXPECT_TRUE(Failed(run(3, 0), CUDA_ERROR_ILLEGAL_ADDRESS, "malloc"));
+  EXPECT_TRUE(Failed(run(0, 1), CUDA_ERROR_ILLEGAL_ADDRESS, "malloc"));
+  EXPECT_TRUE(Failed(run(0, 2), CUDA_ERROR_ILLEGAL_ADDRESS, "already free"));
+}
+
+TEST_P(Programs, ParametersMayExceed4096Bytes) {
+  std::array<int, 8000> table{};
+  std::iota(table.begin(), table.end(), 0);
+  const Buffer<int> out(32);
+  Check(Launch(Function(LoadPrograms(), "large_parameters"), {}, table, out.address));
+  EXPECT_EQ(out.Read()[31], 31 * 250);
 }
 
 TEST_P(Programs, DeepRecursionIsAFault) {

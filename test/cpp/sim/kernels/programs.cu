@@ -1,4 +1,6 @@
 // Language features that turn into calls, local memory, tables and indexed parameters.
+#include <cooperative_groups.h>
+
 #include <cassert>
 #include <cstdio>
 
@@ -48,4 +50,28 @@ extern "C" __global__ void tables(float* out, const __grid_constant__ Table tabl
 extern "C" __global__ void talk(int limit) {
   printf("%s %d %5.2f %llx|", "thread", threadIdx.x, 0.5f, 1ULL << 40);
   assert(threadIdx.x < limit);
+}
+
+extern "C" __global__ void rotate_blocks(int* values, int rounds) {
+  const cooperative_groups::grid_group grid = cooperative_groups::this_grid();
+  for (int round = 0; round < rounds; ++round) {
+    const int next = values[(grid.thread_rank() + blockDim.x) % grid.size()];
+    grid.sync();
+    values[grid.thread_rank()] = next;
+    grid.sync();
+  }
+}
+
+extern "C" __global__ void misuse_heap(int index, int frees) {
+  auto* const values = static_cast<volatile int*>(malloc(3 * sizeof(int)));
+  for (int i = 0; i < frees; ++i) free(const_cast<int*>(values));
+  values[index] = 1;
+}
+
+struct LargeTable {
+  int values[8000];
+};
+
+extern "C" __global__ void large_parameters(const __grid_constant__ LargeTable table, int* out) {
+  out[threadIdx.x] = table.values[threadIdx.x * 250];
 }
