@@ -28,6 +28,10 @@ struct Avx2 : X86QuantOps {
   static void Store(float* to, Vec value) { _mm256_storeu_ps(to, value); }
   static void Store(float* to, Vec value, Mask mask) { _mm256_maskstore_ps(to, mask, value); }
   static Vec MultiplyAdd(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+  static Vec SquareRoot(Vec a) { return _mm256_sqrt_ps(a); }
+  // These give b if either is NaN.
+  static Vec Greater(Vec a, Vec b) { return _mm256_max_ps(a, b); }
+  static Vec Lesser(Vec a, Vec b) { return _mm256_min_ps(a, b); }
   static void KeepInRegister(Vec& value) { asm("" : "+v"(value)); }
 
   // Rounds to nearest, ties to even.

@@ -24,6 +24,9 @@ struct Avx512 : X86QuantOps {
   static void Store(float* to, Vec value) { _mm512_storeu_ps(to, value); }
   static void Store(float* to, Vec value, Mask mask) { _mm512_mask_storeu_ps(to, mask, value); }
   static Vec MultiplyAdd(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+  static Vec SquareRoot(Vec a) { return _mm512_sqrt_ps(a); }
+  static Vec Greater(Vec a, Vec b) { return _mm512_max_ps(a, b); }
+  static Vec Lesser(Vec a, Vec b) { return _mm512_min_ps(a, b); }
   static void KeepInRegister(Vec& value) { asm("" : "+v"(value)); }
   static float Sum(Vec value) { return _mm512_reduce_add_ps(value); }
   static float Largest(Vec value) { return _mm512_reduce_max_ps(value); }

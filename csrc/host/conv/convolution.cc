@@ -5,14 +5,7 @@
 namespace mydev::host {
 namespace {
 
-bool IsPointwise(const InstructionSet& /*isa*/, const Convolution& shape) {
-  const Sweep& sweep = shape.sweep;
-  const auto is_identity = [](const Window& window) {
-    return window.size == 1 && window.stride == 1 && window.padding == 0;
-  };
-  return is_identity(sweep.vertical) && is_identity(sweep.horizontal) && sweep.out_height == sweep.height &&
-         sweep.out_width == sweep.width;
-}
+bool IsPointwise(const InstructionSet& /*isa*/, const Convolution& shape) { return shape.sweep.IsIdentity(); }
 
 int64_t PatchSize(const Convolution& shape) {
   return shape.channels * shape.sweep.vertical.size * shape.sweep.horizontal.size;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "csrc/host/epilogue.h"
 #include "csrc/host/instruction_set.h"
 
 namespace mydev::host {
@@ -20,22 +21,26 @@ struct Prefetcher {
   int64_t line = 0;
 };
 
-// c[rows, columns] = a[rows, depth] * panel[depth, columns] + (c, or the biases that are present).
-struct Tile {
-  const float* a;
-  int64_t a_stride;
-  // Only prefetched: where the next tile's rows lie, in the table's element type.
+// A row of tiles: c[rows, columns] = finish(a[rows, taps * depth] * panels + c + row_bias), in float32.
+struct Strip {
+  // Each tap has kTileRows pointers, to which `a_offset` is added. A matrix is a single tap.
+  const float* const* a;
+  int64_t a_offset;
+  int64_t taps;
+  int64_t depth;
+  // Only prefetched: the next strip's rows, the bytes between them, and the bytes in kPrefetchStep of their depth.
   const void* next_a;
   int64_t next_a_stride;
-  const float* panel;
-  int64_t depth;
+  int64_t next_a_step;
+  const float* panels;
+  int64_t panel_depth;
   float* c;
   int64_t c_stride;
   int rows;
-  int columns;
-  bool accumulate;
+  int64_t columns;
+  bool accumulate;  // Whether c is added.
   const float* row_bias;
-  const float* column_bias;
+  Finish finish;       // A scale needs a shift.
   int lines_per_step;  // How many lines to prefetch for each kPrefetchStep of depth.
 };
 inline constexpr int kPrefetchStep = kFloatsPerLine;
@@ -55,7 +60,14 @@ struct SerialGemm {
 };
 
 struct GemmKernels {
-  void (*micro_kernel)(const Tile& tile, Prefetcher& prefetcher);
+  void (*multiply)(const Strip& strip, Prefetcher& prefetcher);
+  // The depth is one, and each column has its own element of a.
+  void (*multiply_depthwise)(const Strip& strip, Prefetcher& prefetcher);
+  // The scales and shifts of `count` channels.
+  void (*fold_epilogue)(const Epilogue& epilogue, int64_t first, int64_t count, float* scale, float* shift);
+  // To `count` columns of sums that have been written without it.
+  void (*apply_epilogue)(const Epilogue& epilogue, float* c, int64_t stride, int64_t rows, int64_t first,
+                         int64_t count);
   // Cuts source[depth, columns] into consecutive panels.
   void (*pack)(const void* source, int64_t stride, int64_t depth, int64_t columns, float* panels);
   // out[j, i] = source[i, j]. With `pad`, rows of `out` are filled with zeros up to a whole vector.

@@ -1,9 +1,6 @@
 #include "csrc/host/gemm/packed_gemm.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <limits>
 #include <optional>
 #include <utility>
 
@@ -12,41 +9,11 @@
 namespace mydev::host {
 namespace {
 
-// Bounds what a thread reads of a again for each block.
-constexpr int64_t kMaxBandRows = 1536;
 // A staged result is summed in scratch memory, a piece of at most this size at a time.
 constexpr int64_t kMaxStagedRows = 768;
 constexpr int64_t kMaxStagedColumns = 128;
-constexpr int64_t kMultiplyAddsPerThread = 1 << 18;
-// Packing a panel takes about as long as multiplying this many rows by it.
-constexpr int64_t kPackingCostInRows = 12;
 
 bool IsStaged(const Gemm& gemm) { return gemm.c_is_transposed || gemm.c.dtype != DType::kFloat32; }
-
-// A block shares the second-level cache with the source of the next one, and with rows of a and c.
-int64_t BlockFloats() {
-  constexpr int64_t kUnit = kMaxBlockDepth * kMaxPanelWidth;
-  static const int64_t floats =
-      kUnit * std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / (3 * kUnit * int64_t{sizeof(float)}), 1, 4);
-  return floats;
-}
-
-// Threads divide the rows, and the panels of all batches taken in order. This is the best number of row shares.
-int RowParts(const Gemm& gemm, int parts, int64_t panel_width) {
-  const int64_t panels = gemm.batch * CeilDiv(gemm.columns, panel_width);
-  int best = 1;
-  int64_t best_cost = std::numeric_limits<int64_t>::max();
-  for (int row_parts = 1; row_parts <= parts; ++row_parts) {
-    const int64_t rows = RoundUp(CeilDiv(gemm.rows, row_parts), kTileRows);
-    const int64_t columns = std::min(gemm.batch * gemm.columns, CeilDiv(panels, parts / row_parts) * panel_width);
-    const int64_t cost = (rows + kPackingCostInRows) * (columns + kFloatsPerLine);
-    if (cost < best_cost) {
-      best = row_parts;
-      best_cost = cost;
-    }
-  }
-  return best;
-}
 
 // One thread's share of a product.
 class Worker {
@@ -97,41 +64,42 @@ class Worker {
   void MultiplyBlock(Range rows, const Block& block, Prefetcher prefetcher) const {
     b_.Pack(block, scratch_);
     const Kernels& kernels = isa_.For(gemm_.a.data.dtype);
-    const auto micro_kernel = kernels.gemm->micro_kernel;
     const int64_t width = isa_.panel_width;
     const int64_t depth = block.depth.size();
-    const int64_t steps =
-        CeilDiv(rows.size(), kTileRows) * CeilDiv(block.columns.size(), width) * CeilDiv(depth, kPrefetchStep);
+    const int64_t steps = CeilDiv(rows.size(), kTileRows) * CeilDiv(block.columns.size(), width) *
+                          std::max<int64_t>(depth / kPrefetchStep, 1);
     const bool staged = IsStaged(gemm_);
     // The micro-kernel would widen each element once for each panel, and singly.
     const bool widens = kernels.dtype != DType::kFloat32;
     float* const sums = staged ? staged_sums_ : static_cast<float*>(Result(block, rows.begin, 0).data);
-    Tile tile = {};
-    tile.a_stride = widens ? kMaxBlockDepth : gemm_.a.row_stride;
-    tile.next_a_stride = gemm_.a.row_stride;
-    tile.c_stride = staged ? RoundUp(block.columns.size(), isa_.lanes) : gemm_.c_row_stride;
-    tile.depth = depth;
-    tile.accumulate = block.depth.begin > 0;
-    tile.lines_per_step = CeilDiv(prefetcher.rows * prefetcher.lines_per_row, steps);
-    for (int64_t i = rows.begin; i < rows.end; i += tile.rows) {
-      const int64_t left = rows.end - i;
-      tile.rows = NextTileRows(left);
+    const float* a_rows[kTileRows];
+    const bool is_first = block.depth.begin == 0;
+    Strip strip = {.a = a_rows,
+                   .taps = 1,
+                   .depth = depth,
+                   .next_a_stride = gemm_.a.data.Bytes(gemm_.a.row_stride),
+                   .next_a_step = gemm_.a.data.Bytes(kPrefetchStep),
+                   .panels = scratch_,
+                   .panel_depth = depth,
+                   .c_stride = staged ? RoundUp(block.columns.size(), isa_.lanes) : gemm_.c_row_stride,
+                   .columns = block.columns.size(),
+                   .accumulate = !is_first,
+                   .lines_per_step = static_cast<int>(CeilDiv(prefetcher.rows * prefetcher.lines_per_row, steps))};
+    if (is_first && gemm_.column_bias != nullptr) strip.finish.shift = gemm_.column_bias + block.columns.begin;
+    for (int64_t i = rows.begin; i < rows.end; i += strip.rows) {
+      strip.rows = NextTileRows(rows.end - i);
       const TypedPointer a = gemm_.a.At(block.batch, i, block.depth.begin);
-      for (int r = 0; widens && r < tile.rows; ++r) {
-        kernels.pointwise->widen((a + r * gemm_.a.row_stride).data, wide_a_ + r * tile.a_stride, depth);
+      for (int r = 0; r < strip.rows; ++r) {
+        const void* row = static_cast<const char*>(a.data) + r * strip.next_a_stride;
+        if (widens) kernels.pointwise->widen(row, wide_a_ + r * kMaxBlockDepth, depth);
+        a_rows[r] = widens ? wide_a_ + r * kMaxBlockDepth : static_cast<const float*>(row);
       }
-      tile.a = widens ? wide_a_ : static_cast<const float*>(a.data);
-      tile.next_a = (a + (left > tile.rows ? tile.rows * tile.next_a_stride : 0)).data;
-      tile.row_bias = gemm_.row_bias ? gemm_.row_bias + i : nullptr;
-      for (int64_t j = block.columns.begin; j < block.columns.end; j += width) {
-        tile.panel = scratch_ + (j - block.columns.begin) * depth;
-        tile.columns = std::min(width, block.columns.end - j);
-        tile.c = sums + (i - rows.begin) * tile.c_stride + j - block.columns.begin;
-        tile.column_bias = gemm_.column_bias ? gemm_.column_bias + j : nullptr;
-        micro_kernel(tile, prefetcher);
-      }
+      strip.next_a = (a + (i + strip.rows < rows.end ? strip.rows * gemm_.a.row_stride : 0)).data;
+      if (is_first && gemm_.row_bias != nullptr) strip.row_bias = gemm_.row_bias + i;
+      strip.c = sums + (i - rows.begin) * strip.c_stride;
+      kernels.gemm->multiply(strip, prefetcher);
     }
-    if (staged && block.depth.end == gemm_.depth) WriteStaged(rows, block, tile.c_stride);
+    if (staged && block.depth.end == gemm_.depth) WriteStaged(rows, block, strip.c_stride);
   }
 
   // `column` counts from the block's first.
@@ -172,22 +140,13 @@ class Worker {
 }  // namespace
 
 absl::Status PackedGemm(const Processor& processor, const Gemm& gemm, const Packer& b) {
-  const int64_t width = processor.isa->panel_width;
-  const int64_t work = gemm.batch * (gemm.rows + kPackingCostInRows) * gemm.columns * gemm.depth;
-  const int threads = processor.PartsFor(work, kMultiplyAddsPerThread);
-  const int row_parts = RowParts(gemm, threads, width);
-  const int panel_parts = threads / row_parts;
+  const Partition partition = PartitionOf(processor, gemm);
   const int64_t scratch_size = Worker::ScratchSize(gemm);
-  MYDEV_ASSIGN_OR_RETURN(float* scratch, Scratch(threads * scratch_size));
-  processor.run(row_parts * panel_parts, [&](int part) {
-    const Range rows = Share(gemm.rows, part % row_parts, row_parts, kTileRows);
-    const Range panels = Share(gemm.batch * CeilDiv(gemm.columns, width), part / row_parts, panel_parts);
-    const Worker worker(*processor.isa, gemm, b, panels, scratch + part * scratch_size);
-    const int64_t bands = CeilDiv(rows.size(), IsStaged(gemm) ? kMaxStagedRows : kMaxBandRows);
-    for (int64_t band = 0; band < bands; ++band) {
-      const Range share = Share(rows.size(), band, bands, kTileRows);
-      worker.MultiplyBand({rows.begin + share.begin, rows.begin + share.end});
-    }
+  MYDEV_ASSIGN_OR_RETURN(float* scratch, Scratch(partition.parts() * scratch_size));
+  processor.run(partition.parts(), [&](int part) {
+    const Worker worker(*processor.isa, gemm, b, partition.Panels(part), scratch + part * scratch_size);
+    ForEachBand(partition.Rows(part), IsStaged(gemm) ? kMaxStagedRows : kMaxBandRows,
+                [&](Range band) { worker.MultiplyBand(band); });
   });
   return absl::OkStatus();
 }

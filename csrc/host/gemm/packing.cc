@@ -1,11 +1,43 @@
 #include "csrc/host/gemm/packing.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <limits>
 
 namespace mydev::host {
 
 int64_t BlockDepth(int64_t depth) {
   return std::min(depth, RoundUp(CeilDiv(depth, CeilDiv(depth, kMaxBlockDepth)), kFloatsPerLine));
+}
+
+// A block shares the second-level cache with the source of the next one, and with rows of a and c.
+int64_t BlockFloats() {
+  constexpr int64_t kUnit = kMaxBlockDepth * kMaxPanelWidth;
+  static const int64_t floats =
+      kUnit * std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / (3 * kUnit * int64_t{sizeof(float)}), 1, 4);
+  return floats;
+}
+
+Partition PartitionOf(const Processor& processor, const Gemm& gemm) {
+  constexpr int64_t kMultiplyAddsPerThread = 1 << 18;
+  const int64_t width = processor.isa->panel_width;
+  const int64_t panels = gemm.batch * CeilDiv(gemm.columns, width);
+  const int64_t work = gemm.batch * (gemm.rows + kPackingCostInRows) * gemm.columns * gemm.depth;
+  const int threads = processor.PartsFor(work, kMultiplyAddsPerThread);
+  Partition best = {};
+  int64_t best_cost = std::numeric_limits<int64_t>::max();
+  for (int row_parts = 1; row_parts <= std::min<int64_t>(threads, gemm.rows); ++row_parts) {
+    const int panel_parts = std::min<int64_t>(threads / row_parts, panels);
+    const int64_t rows = std::max<int64_t>(CeilDiv(gemm.rows, row_parts), kTileRows);
+    const int64_t columns = std::min(gemm.batch * gemm.columns, CeilDiv(panels, panel_parts) * width);
+    const int64_t cost = (rows + kPackingCostInRows) * (columns + kFloatsPerLine);
+    if (cost < best_cost) {
+      best = {gemm.rows, panels, row_parts, panel_parts};
+      best_cost = cost;
+    }
+  }
+  return best;
 }
 
 void StridedPacker::Pack(const Block& block, float* panels) const {
@@ -30,23 +62,25 @@ Prefetcher StridedPacker::Footprint(const Block& block) const {
 }
 
 void MultiplyByPanels(const InstructionSet& isa, const SerialGemm& gemm, int64_t panel_depth) {
-  Tile tile = {};
-  tile.a_stride = tile.next_a_stride = gemm.x_stride;
-  tile.depth = gemm.depth;
-  tile.c_stride = gemm.out_stride;
-  tile.accumulate = gemm.accumulate;
+  const float* rows[kTileRows];
+  Strip strip = {.a = rows,
+                 .taps = 1,
+                 .depth = gemm.depth,
+                 .next_a_stride = gemm.x_stride * int64_t{sizeof(float)},
+                 .next_a_step = kCacheLine,
+                 .panels = static_cast<const float*>(gemm.weights.data),
+                 .panel_depth = panel_depth,
+                 .c_stride = gemm.out_stride,
+                 .columns = gemm.columns,
+                 .accumulate = gemm.accumulate};
   Prefetcher nothing;
-  const auto micro_kernel = isa.float32().gemm->micro_kernel;
-  for (int i = 0; i < gemm.rows; i += tile.rows) {
-    tile.rows = NextTileRows(gemm.rows - i);
-    tile.a = gemm.x + i * gemm.x_stride;
-    tile.next_a = gemm.x + (i + tile.rows) * gemm.x_stride;
-    for (int64_t j = 0; j < gemm.columns; j += isa.panel_width) {
-      tile.panel = static_cast<const float*>(gemm.weights.data) + j * panel_depth;
-      tile.c = gemm.out + i * gemm.out_stride + j;
-      tile.columns = std::min<int64_t>(isa.panel_width, gemm.columns - j);
-      micro_kernel(tile, nothing);
-    }
+  const auto multiply = isa.float32().gemm->multiply;
+  for (int i = 0; i < gemm.rows; i += strip.rows) {
+    strip.rows = NextTileRows(gemm.rows - i);
+    for (int r = 0; r < strip.rows; ++r) rows[r] = gemm.x + (i + r) * gemm.x_stride;
+    strip.next_a = gemm.x + (i + strip.rows) * gemm.x_stride;
+    strip.c = gemm.out + i * gemm.out_stride;
+    multiply(strip, nothing);
   }
 }
 

@@ -23,6 +23,37 @@ inline constexpr int64_t kMaxBlockDepth = 384;
 // The depth of a product's blocks. It fixes the order of additions, so it depends on nothing else.
 int64_t BlockDepth(int64_t depth);
 
+// How many floats a block may have.
+int64_t BlockFloats();
+
+// Packing a panel takes about as long as multiplying this many rows by it.
+inline constexpr int64_t kPackingCostInRows = 12;
+
+// Threads divide the rows, and the panels of all batches taken in order.
+struct Partition {
+  int64_t rows;
+  int64_t panels;
+  int row_parts;
+  int panel_parts;
+
+  int parts() const { return row_parts * panel_parts; }
+  Range Rows(int part) const { return Share(rows, part % row_parts, row_parts); }
+  Range Panels(int part) const { return Share(panels, part / row_parts, panel_parts); }
+};
+
+Partition PartitionOf(const Processor& processor, const Gemm& gemm);
+
+// Bounds what a thread reads of a again for each block.
+inline constexpr int64_t kMaxBandRows = 1536;
+
+void ForEachBand(Range rows, int64_t most, auto work) {
+  const int64_t bands = CeilDiv(rows.size(), most);
+  for (int64_t band = 0; band < bands; ++band) {
+    const Range share = Share(rows.size(), band, bands, kTileRows);
+    work(Range{rows.begin + share.begin, rows.begin + share.end});
+  }
+}
+
 // Two middling tiles at the end are faster than a full one and a thin one.
 constexpr int NextTileRows(int64_t left) {
   return left >= 2 * kTileRows ? kTileRows : left <= kTileRows ? left : CeilDiv(left, 2);

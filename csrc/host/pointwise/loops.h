@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "csrc/host/exp.h"
+#include "csrc/host/activations.h"
 #include "csrc/host/pointwise/kernels.h"
 #include "csrc/host/simd.h"
 
@@ -40,9 +40,7 @@ template <class V, class T>
 void Silu(const void* row, void* out, int64_t size) {
   ForEachChunk<V>(size, [=](auto chunk) {
     const Vec<V> x = chunk.Read(static_cast<const T*>(row));
-    // The root of exp(-|x|), which itself would underflow before the result does.
-    const Vec<V> root = ExpOfNegative<V>((x < 0 ? x : -x) * 0.5F);
-    chunk.Write(static_cast<T*>(out), (x < 0 ? x * root * root : x) / V::MultiplyAdd(root, root, V::Broadcast(1)));
+    chunk.Write(static_cast<T*>(out), Gated<V>(x, x));
   });
 }
 

@@ -10,6 +10,8 @@ struct Window {
   int64_t stride;
   int64_t padding;
   int64_t dilation;
+
+  bool IsIdentity() const { return size == 1 && stride == 1 && padding == 0; }
 };
 
 // A window sliding over one plane of an image.
@@ -20,6 +22,11 @@ struct Sweep {
   int64_t out_width;
   Window vertical;
   Window horizontal;
+
+  // Whether each output reads just the input in its own place.
+  bool IsIdentity() const {
+    return vertical.IsIdentity() && horizontal.IsIdentity() && out_height == height && out_width == width;
+  }
 };
 
 struct SpatialKernels {

@@ -25,8 +25,12 @@ class HostScheduling(CppScheduling):
         return has_side_streams(self.scheduler) or any(node.get_device() is None for node in self.scheduler.nodes)
 
 
+def has_own_kernels() -> bool:
+    return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
 def prefers_channels_first(convolution: torch.fx.Node) -> bool:
     """Whether our own kernel would take it. That is faster than oneDNN's, which likes channels last."""
     *_, transposed, _, groups = convolution.args
     is_dense_float = convolution.meta["val"].dtype == torch.float32 and not transposed and groups == 1
-    return bool(is_dense_float) and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return bool(is_dense_float) and has_own_kernels()

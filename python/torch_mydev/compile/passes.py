@@ -16,6 +16,7 @@ from torch_mydev.compile.cuda.dtypes import TYPE_NAMES
 from torch_mydev.compile.cuda.math_ops import SPECIAL_FUNCTIONS
 from torch_mydev.compile.epilogues import fuse_activations
 from torch_mydev.compile.flex import lower_flex_attention
+from torch_mydev.compile.fused_layers import fuse_layers
 from torch_mydev.compile.linears import join_linears
 from torch_mydev.device._utils import uses_host_memory
 
@@ -34,7 +35,9 @@ class GraphPasses(CustomGraphModulePass):
     def __call__(self, module: torch.fx.GraphModule) -> None:
         lower_flex_attention(module)
         on_host = uses_host_memory()
-        (_wrap_narrow_abs if on_host else fuse_activations)(module.graph)
+        (fuse_layers if on_host else fuse_activations)(module.graph)
+        if on_host:
+            _wrap_narrow_abs(module.graph)
         _share_masks(module.graph)
         (_store_what_layers_share if on_host else join_linears)(module.graph)
         for node in module.graph.nodes:

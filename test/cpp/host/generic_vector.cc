@@ -1,5 +1,6 @@
 // An instruction set made of GCC's vector extensions alone. It has the shape of AVX-512, and runs anywhere.
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <utility>
@@ -32,6 +33,12 @@ struct Generic : PortableQuantOps {
     for (int lane = mask.first; lane < mask.second; ++lane) to[lane] = value[lane];
   }
   static Vec MultiplyAdd(Vec a, Vec b, Vec c) { return a * b + c; }
+  static Vec SquareRoot(Vec a) {
+    for (int lane = 0; lane < kLanes; ++lane) a[lane] = std::sqrt(a[lane]);
+    return a;
+  }
+  static Vec Greater(Vec a, Vec b) { return a > b ? a : b; }
+  static Vec Lesser(Vec a, Vec b) { return a < b ? a : b; }
   static void KeepInRegister(Vec& /*value*/) {}
 
   static void StoreFloat16(void* to, Vec value) {

@@ -1,0 +1,323 @@
+#include "csrc/host/conv/direct.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "csrc/host/gemm/gemm.h"
+
+namespace mydev::host {
+namespace {
+
+// Bounds a block's scales and shifts.
+constexpr int64_t kMaxBlockColumns = 1024;
+constexpr int64_t kMinPixelsToPackFor = 25;
+
+int64_t Taps(const Sweep& sweep) { return sweep.vertical.size * sweep.horizontal.size; }
+int64_t Pixels(const DirectConvolution& c) { return c.batch * c.sweep.out_height * c.sweep.out_width; }
+bool IsDepthwise(const DirectConvolution& c) { return c.groups > 1 && c.channels == 1 && c.out_channels == 1; }
+
+// A depthwise convolution's groups are the columns of a single product.
+int64_t Products(const DirectConvolution& c) { return IsDepthwise(c) ? 1 : c.groups; }
+int64_t Columns(const DirectConvolution& c) { return IsDepthwise(c) ? c.groups : c.out_channels; }
+
+// Walks the output's pixels, and finds the input's pixel under each tap.
+class TapTable {
+ public:
+  TapTable(const DirectConvolution& convolution, const float* zeros)
+      : input_(convolution.input),
+        zeros_(zeros),
+        pixel_size_(convolution.groups * convolution.channels),
+        sweep_(convolution.sweep) {
+    if (sweep_.IsIdentity()) {
+      sweep_.height = sweep_.out_height = 1;
+      sweep_.width = sweep_.out_width = Pixels(convolution);
+    }
+  }
+
+  void MoveTo(int64_t pixel) {
+    x_ = pixel % sweep_.out_width;
+    y_ = pixel / sweep_.out_width % sweep_.out_height;
+    image_ = pixel / sweep_.out_width / sweep_.out_height;
+    filled_x_.reset();
+  }
+
+  // For the next `rows` pixels. Returns what to add to each of the table's pointers.
+  int64_t Advance(int rows) {
+    const bool is_inside = x_ + kTileRows <= sweep_.out_width && IsInside(sweep_.vertical, y_, sweep_.height) &&
+                           IsInside(sweep_.horizontal, x_, sweep_.width) &&
+                           IsInside(sweep_.horizontal, x_ + kTileRows - 1, sweep_.width);
+    if (is_inside && filled_x_) {
+      const int64_t offset = (x_ - *filled_x_) * step();
+      Step(rows);
+      return offset;
+    }
+    filled_x_ = is_inside && rows == kTileRows ? std::optional(x_) : std::nullopt;
+    for (int r = 0; r < rows; ++r, Step(1)) Fill(r);
+    return 0;
+  }
+
+  const float* const* pointers() const { return pointers_.data(); }
+  // From one pixel's taps to its neighbour's.
+  int64_t step() const { return sweep_.horizontal.stride * pixel_size_; }
+
+ private:
+  static bool IsWithin(int64_t position, int64_t size) { return position >= 0 && position < size; }
+  static bool IsInside(const Window& window, int64_t output, int64_t size) {
+    const int64_t first = output * window.stride - window.padding;
+    return IsWithin(first, size) && IsWithin(first + (window.size - 1) * window.dilation, size);
+  }
+
+  void Step(int pixels) {
+    if ((x_ += pixels) < sweep_.out_width) return;
+    x_ = 0;
+    filled_x_.reset();
+    if (++y_ < sweep_.out_height) return;
+    y_ = 0;
+    ++image_;
+  }
+
+  void Fill(int row) {
+    const Window down = sweep_.vertical;
+    const Window across = sweep_.horizontal;
+    const float** to = &pointers_[row];
+    for (int64_t i = 0, y = y_ * down.stride - down.padding; i < down.size; ++i, y += down.dilation) {
+      const uint64_t width = IsWithin(y, sweep_.height) ? sweep_.width : 0;
+      int64_t x = x_ * across.stride - across.padding;
+      int64_t offset = ((image_ * sweep_.height + y) * sweep_.width + x) * pixel_size_;
+      for (int64_t j = 0; j < across.size; ++j, x += across.dilation, offset += across.dilation * pixel_size_) {
+        *to = static_cast<uint64_t>(x) < width ? input_ + offset : zeros_;
+        to += kTileRows;
+      }
+    }
+  }
+
+  const float* input_;
+  const float* zeros_;
+  int64_t pixel_size_;
+  Sweep sweep_;
+  int64_t image_ = 0;
+  int64_t y_ = 0;
+  int64_t x_ = 0;
+  // Where in this row the table was filled, if it has no padding and so serves further along.
+  std::optional<int64_t> filled_x_;
+  std::array<const float*, kMaxDirectTaps * kTileRows> pointers_;
+};
+
+// The weights of some channels, for consecutive panels. Narrow groups share a block, and so a pass over the image.
+struct FilterBlock {
+  Range panels;
+  Range channels;
+};
+
+// One thread's share of a convolution.
+class DirectWorker {
+ public:
+  DirectWorker(const InstructionSet& isa, const DirectConvolution& convolution, const float* zeros, float* scratch)
+      : kernels_(*isa.float32().gemm),
+        c_(convolution),
+        table_(convolution, zeros),
+        width_(isa.panel_width),
+        taps_(Taps(c_.sweep)),
+        columns_(Columns(c_)),
+        panels_per_group_(CeilDiv(columns_, width_)),
+        block_channels_(BlockChannels(c_.channels, taps_)),
+        block_panels_(std::min(kMaxBlockColumns, BlockFloats() / (block_channels_ * taps_)) / width_),
+        packed_(scratch),
+        spare_(packed_ + BlockFloats()),
+        scale_(spare_ + kMaxBlockDepth * kMaxPanelWidth),
+        shift_(scale_ + kMaxBlockColumns) {}
+
+  static int64_t ScratchSize() { return BlockFloats() + kMaxBlockDepth * kMaxPanelWidth + 2 * kMaxBlockColumns; }
+
+  void Convolve(Range pixels, Range panels) {
+    const auto block_at = [&](int64_t panel) -> FilterBlock {
+      const int64_t left = panels.end - panel;
+      return {{panel, left > 0 ? panel + CeilDiv(left, CeilDiv(left, block_panels_)) : panel}, {0, block_channels_}};
+    };
+    for (FilterBlock block = block_at(panels.begin); block.panels.size() > 0;) {
+      const int64_t done = block.channels.end;
+      const FilterBlock next = done == c_.channels
+                                   ? block_at(block.panels.end)
+                                   : FilterBlock{block.panels, {done, std::min(c_.channels, done + block_channels_)}};
+      Pack(block);
+      Multiply(pixels, block, Footprint(next));
+      block = next;
+    }
+  }
+
+ private:
+  // This fixes the order of additions, so it depends on nothing else.
+  static int64_t BlockChannels(int64_t channels, int64_t taps) {
+    const int64_t most = kMaxBlockDepth / taps;
+    const int64_t unit = most < kFloatsPerLine ? 1 : kFloatsPerLine;
+    return std::min(channels, RoundUp(CeilDiv(channels, CeilDiv(channels, most / unit * unit)), unit));
+  }
+
+  const float* Weights(int64_t group, int64_t column, int64_t channel) const {
+    const Filters& filters = c_.filters;
+    return filters.data + group * filters.group_stride + column * ColumnStride() + channel * filters.channel_stride;
+  }
+  int64_t ColumnStride() const { return IsDepthwise(c_) ? c_.filters.group_stride : c_.filters.out_stride; }
+  int64_t FirstChannel(int64_t panel) const {
+    return panel / panels_per_group_ * columns_ + panel % panels_per_group_ * width_;
+  }
+
+  // A panel's rows are each tap's channels in turn.
+  void Pack(const FilterBlock& block) const {
+    const Filters& filters = c_.filters;
+    const int64_t channels = block.channels.size();
+    const int64_t stride = ColumnStride();
+    float* to = packed_;
+    for (int64_t panel = block.panels.begin; panel < block.panels.end; ++panel, to += channels * taps_ * width_) {
+      const int64_t column = panel % panels_per_group_ * width_;
+      const int64_t columns = std::min(width_, columns_ - column);
+      const float* from = Weights(panel / panels_per_group_, column, block.channels.begin);
+      const bool is_contiguous = stride != 1 && filters.tap_stride == 1 && filters.channel_stride == taps_;
+      if (is_contiguous) {
+        const bool is_in_order = channels == 1 || taps_ == 1;
+        kernels_.transpose(from, stride, columns, channels * taps_, is_in_order ? to : spare_, width_, /*pad=*/true);
+        if (is_in_order) continue;
+      }
+      for (int64_t tap = 0; tap < taps_; ++tap) {
+        float* rows = to + tap * channels * width_;
+        if (is_contiguous) {
+          kernels_.pack(spare_ + tap * width_, taps_ * width_, channels, columns, rows);
+        } else if (stride == 1) {
+          kernels_.pack(from + tap * filters.tap_stride, filters.channel_stride, channels, columns, rows);
+        } else {
+          kernels_.transpose(from + tap * filters.tap_stride, stride, columns, channels, rows, width_, /*pad=*/true);
+        }
+      }
+    }
+    if (block.channels.end < c_.channels) return;
+    const int64_t first = FirstChannel(block.panels.begin);
+    kernels_.fold_epilogue(c_.epilogue, first, FirstChannel(block.panels.end) - first, scale_, shift_);
+  }
+
+  // The memory that Pack() will read.
+  Prefetcher Footprint(const FilterBlock& block) const {
+    if (block.panels.size() == 0) return {};
+    const Filters& filters = c_.filters;
+    const int64_t first = FirstChannel(block.panels.begin);
+    const int64_t columns = FirstChannel(block.panels.end) - first;
+    const auto rows = [&](int64_t count, int64_t stride, int64_t length, int64_t skipped = 0) -> Prefetcher {
+      return {.row = Weights(first / columns_, first % columns_, 0) + skipped,
+              .row_bytes = stride * int64_t{sizeof(float)},
+              .rows = count,
+              .lines_per_row = CeilDiv(length, kFloatsPerLine)};
+    };
+    const int64_t channels = block.channels.size();
+    const int64_t skipped = block.channels.begin * filters.channel_stride;
+    if (ColumnStride() == 1) return rows(channels * taps_, filters.channel_stride / taps_, columns, skipped);
+    if (filters.channel_stride == taps_) return rows(columns, ColumnStride(), channels * taps_, skipped);
+    return rows(columns * taps_, filters.tap_stride, channels, skipped);
+  }
+
+  void Multiply(Range pixels, const FilterBlock& block, Prefetcher prefetcher) {
+    const auto multiply = IsDepthwise(c_) ? kernels_.multiply_depthwise : kernels_.multiply;
+    const Epilogue& epilogue = c_.epilogue;
+    const bool is_last = block.channels.end == c_.channels;
+    Strip strip = {};
+    strip.a = table_.pointers();
+    strip.taps = taps_;
+    strip.depth = block.channels.size();
+    strip.next_a_stride = table_.step() * int64_t{sizeof(float)};
+    strip.next_a_step = kCacheLine;
+    strip.panel_depth = strip.depth * taps_;
+    strip.c_stride = c_.groups * c_.out_channels;
+    strip.accumulate = block.channels.begin > 0;
+    if (is_last) strip.finish.activation = epilogue.activation;
+    const int64_t steps =
+        CeilDiv(pixels.size(), kTileRows) * block.panels.size() * taps_ * (strip.depth / kPrefetchStep);
+    strip.lines_per_step = CeilDiv(prefetcher.rows * prefetcher.lines_per_row, std::max<int64_t>(steps, 1));
+
+    const Range channels = {FirstChannel(block.panels.begin), FirstChannel(block.panels.end)};
+    const int64_t first_group = channels.begin / columns_;
+    table_.MoveTo(pixels.begin);
+    for (int64_t pixel = pixels.begin; pixel < pixels.end; pixel += strip.rows) {
+      strip.rows = NextTileRows(pixels.end - pixel);
+      const int64_t offset = table_.Advance(strip.rows) + block.channels.begin;
+      strip.panels = packed_;
+      for (int64_t group = first_group, channel = channels.begin; channel < channels.end; ++group) {
+        strip.columns = std::min(channels.end, (group + 1) * columns_) - channel;
+        strip.a_offset = offset + (IsDepthwise(c_) ? channel : group * c_.channels);
+        strip.next_a = strip.a[(taps_ - 1) * kTileRows] + strip.a_offset + strip.rows * table_.step();
+        const int64_t place = pixel * strip.c_stride + channel;
+        strip.c = c_.out + place;
+        if (is_last && epilogue.Scales()) strip.finish.scale = scale_ + (channel - channels.begin);
+        if (is_last && (epilogue.Scales() || epilogue.Shifts()))
+          strip.finish.shift = shift_ + (channel - channels.begin);
+        if (is_last && epilogue.residual != nullptr) strip.finish.residual = epilogue.residual + place;
+        multiply(strip, prefetcher);
+        channel += strip.columns;
+        // The width is a power of two.
+        strip.panels += ((strip.columns + width_ - 1) & -width_) * strip.panel_depth;
+      }
+    }
+  }
+
+  const GemmKernels& kernels_;
+  const DirectConvolution& c_;
+  TapTable table_;
+  int64_t width_;
+  int64_t taps_;
+  int64_t columns_;
+  int64_t panels_per_group_;
+  int64_t block_channels_;
+  int64_t block_panels_;
+  float* packed_;
+  float* spare_;
+  float* scale_;
+  float* shift_;
+};
+
+Gemm AsGemm(const DirectConvolution& c) {
+  return {.batch = Products(c),
+          .rows = Pixels(c),
+          .columns = Columns(c),
+          .depth = c.channels * Taps(c.sweep),
+          .a = {c.input, 0, c.channels, 1},
+          .b = {c.filters.data, 0, c.filters.channel_stride, c.filters.out_stride},
+          .c = c.out,
+          .c_row_stride = c.out_channels};
+}
+
+// Too few pixels to repay packing the weights. Their sums are still in the cache for the epilogue.
+absl::Status MultiplyThenFinish(const Processor& processor, const DirectConvolution& c) {
+  MYDEV_RETURN_IF_ERROR(Multiply(processor, AsGemm(c)));
+  processor.ForEachShare(c.out_channels, Pixels(c), [&](Range columns) {
+    processor.isa->float32().gemm->apply_epilogue(c.epilogue, c.out, c.out_channels, Pixels(c), columns.begin,
+                                                  columns.size());
+  });
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Partition PartitionOf(const Processor& processor, const DirectConvolution& convolution) {
+  Gemm gemm = AsGemm(convolution);
+  // Each multiply-add has a load of its own, and each few a store.
+  if (IsDepthwise(convolution)) gemm.depth *= 4;
+  return PartitionOf(processor, gemm);
+}
+
+absl::Status ConvolveDirectly(const Processor& processor, const DirectConvolution& convolution) {
+  const Gemm gemm = AsGemm(convolution);
+  if (convolution.groups == 1 && convolution.sweep.IsIdentity() && gemm.rows < kMinPixelsToPackFor) {
+    return MultiplyThenFinish(processor, convolution);
+  }
+  const Partition partition = PartitionOf(processor, convolution);
+  const int64_t own_size = DirectWorker::ScratchSize();
+  const int64_t zero_count = convolution.groups * convolution.channels;
+  MYDEV_ASSIGN_OR_RETURN(float* scratch, Scratch(partition.parts() * own_size + zero_count));
+  float* zeros = scratch + partition.parts() * own_size;
+  if (!convolution.sweep.IsIdentity()) std::fill_n(zeros, zero_count, 0.F);
+  processor.run(partition.parts(), [&](int part) {
+    DirectWorker worker(*processor.isa, convolution, zeros, scratch + part * own_size);
+    ForEachBand(partition.Rows(part), kMaxBandRows, [&](Range band) { worker.Convolve(band, partition.Panels(part)); });
+  });
+  return absl::OkStatus();
+}
+
+}  // namespace mydev::host

@@ -1,0 +1,214 @@
+// The micro-kernels of products and convolutions, and their epilogue.
+#pragma once
+
+#include <cstdint>
+
+#include "csrc/host/activations.h"
+#include "csrc/host/epilogue.h"
+#include "csrc/host/gemm/kernels.h"
+#include "csrc/host/instruction_set.h"
+#include "csrc/host/simd.h"
+
+namespace mydev::host {
+
+template <class V>
+inline constexpr int kPanelWidth = V::kTileVectors * V::kLanes;
+
+MYDEV_INLINE void Advance(Prefetcher& prefetcher, int lines) {
+  for (; lines > 0 && prefetcher.rows > 0; --lines) {
+    const char* row = static_cast<const char*>(prefetcher.row);
+    PrefetchToL2(row + prefetcher.line * kCacheLine);
+    if (++prefetcher.line == prefetcher.lines_per_row) {
+      prefetcher.line = 0;
+      prefetcher.row = row + prefetcher.row_bytes;
+      --prefetcher.rows;
+    }
+  }
+}
+
+template <class V>
+void FoldEpilogue(const Epilogue& epilogue, int64_t first, int64_t count, float* scale, float* shift) {
+  ForEachChunk<V>(count, [&](auto chunk) {
+    const auto read = [&](const float* from, float absent) {
+      return from != nullptr ? chunk.Read(from + first) : V::Broadcast(absent);
+    };
+    Vec<V> factor = read(epilogue.gain, 1);
+    if (epilogue.variance != nullptr) factor /= V::SquareRoot(read(epilogue.variance, 0) + epilogue.epsilon);
+    chunk.Write(scale, factor);
+    chunk.Write(shift,
+                V::MultiplyAdd(read(epilogue.bias, 0) - read(epilogue.mean, 0), factor, read(epilogue.offset, 0)));
+  });
+}
+
+// In place. These activations need more registers than a tile leaves, so they follow it in the first-level cache.
+template <class V>
+void Activate(Activation::Kind kind, float* c, int64_t stride, int64_t rows, int64_t columns) {
+  const auto apply = [=](auto function) {
+    for (float* row = c; row != c + rows * stride; row += stride) {
+      ForEachChunk<V>(columns, [=](auto chunk) { chunk.Write(row, function(chunk.Read(row))); });
+    }
+  };
+  if (kind == Activation::kSilu) apply([](Vec<V> x) { return Gated<V>(x, x); });
+  if (kind == Activation::kHardswish) apply([](Vec<V> x) { return Hardswish<V>(x); });
+  if (kind == Activation::kGelu) apply([](Vec<V> x) { return Gelu<V>(x); });
+  if (kind == Activation::kTanhGelu) apply([](Vec<V> x) { return TanhGelu<V>(x); });
+}
+
+template <class V>
+void ApplyEpilogue(const Epilogue& epilogue, float* c, int64_t stride, int64_t rows, int64_t first, int64_t count) {
+  constexpr int64_t kPiece = 256;
+  float scale[kPiece];
+  float shift[kPiece];
+  const Activation activation = epilogue.activation;
+  for (int64_t column = first; column < first + count; column += kPiece) {
+    const int64_t columns = Min(kPiece, first + count - column);
+    FoldEpilogue<V>(epilogue, column, columns, scale, shift);
+    for (int64_t place = column; place < rows * stride; place += stride) {
+      ForEachChunk<V>(columns, [&](auto chunk) {
+        Vec<V> x = V::MultiplyAdd(chunk.Read(c + place), chunk.Read(scale), chunk.Read(shift));
+        if (epilogue.residual != nullptr) x += chunk.Read(epilogue.residual + place);
+        chunk.Write(c + place,
+                    activation.kind == Activation::kClamp ? Clamp<V>(x, activation.low, activation.high) : x);
+      });
+    }
+    Activate<V>(activation.kind, c + column, stride, rows, columns);
+  }
+}
+
+// A tile's sums, in registers. Unless it is whole, its last vector may be short.
+template <class V, int kRows, int kVectors, bool kWhole>
+class Sums {
+ public:
+  [[gnu::always_inline]] Sums(const Strip& strip, int64_t column) : strip_(strip), column_(column) {
+    ForEach([&](int r, int v, Vec<V>& sum) {
+      sum = Vec<V>{};
+      if (v * V::kLanes % kFloatsPerLine == 0) PrefetchToL1(strip.c + column + r * strip.c_stride + v * V::kLanes);
+    });
+    if (strip.finish.residual == nullptr) return;
+    ForEach([&](int r, int v, Vec<V>& /*sum*/) {
+      const float* residual = strip.finish.residual + column + r * strip.c_stride;
+      if (v * V::kLanes % kFloatsPerLine == 0) PrefetchToL1(residual + v * V::kLanes);
+    });
+  }
+
+  // Each row of a has one number for all columns.
+  [[gnu::always_inline]] void AddOuterProduct(const float* const (&a)[kRows], int64_t k, const float* b) {
+    Vec<V> row[kVectors];
+    MYDEV_UNROLL for (int v = 0; v < kVectors; ++v) {
+      row[v] = Load<V>(b + v * V::kLanes);
+      if (v * V::kLanes % kFloatsPerLine == 0) PrefetchToL1(b + 8 * kPanelWidth<V> + v * V::kLanes);
+    }
+    MYDEV_UNROLL for (int r = 0; r < kRows; ++r) {
+      const Vec<V> scale = V::Broadcast(a[r][k]);
+      MYDEV_UNROLL for (int v = 0; v < kVectors; ++v) sums_[r][v] = V::MultiplyAdd(scale, row[v], sums_[r][v]);
+    }
+  }
+
+  // Each row of a has a number for each column.
+  [[gnu::always_inline]] void AddProducts(const float* const* a, int64_t first, const float* b) {
+    Vec<V> row[kVectors];
+    MYDEV_UNROLL for (int v = 0; v < kVectors; ++v) row[v] = Load<V>(b + v * V::kLanes);
+    ForEach([&](int r, int v, Vec<V>& sum) { sum = V::MultiplyAdd(Read(a[r] + first, v), row[v], sum); });
+  }
+
+  [[gnu::always_inline]] void Write() {
+    const Finish& finish = strip_.finish;
+    const int64_t stride = strip_.c_stride;
+    float* const c = strip_.c + column_;
+    if (strip_.accumulate) ForEach([&](int r, int v, Vec<V>& sum) { sum += Read(c + r * stride, v); });
+    if (finish.scale != nullptr) {
+      ForEach([&](int /*r*/, int v, Vec<V>& sum) {
+        sum = V::MultiplyAdd(sum, Read(finish.scale + column_, v), Read(finish.shift + column_, v));
+      });
+    } else if (finish.shift != nullptr) {
+      ForEach([&](int /*r*/, int v, Vec<V>& sum) { sum += Read(finish.shift + column_, v); });
+    }
+    if (strip_.row_bias != nullptr) ForEach([&](int r, int /*v*/, Vec<V>& sum) { sum += strip_.row_bias[r]; });
+    if (finish.residual != nullptr) {
+      ForEach([&](int r, int v, Vec<V>& sum) { sum += Read(finish.residual + column_ + r * stride, v); });
+    }
+    if (const Activation& clamp = finish.activation; clamp.kind == Activation::kClamp) {
+      ForEach([&](int /*r*/, int /*v*/, Vec<V>& sum) { sum = Clamp<V>(sum, clamp.low, clamp.high); });
+    }
+    const int64_t last = LastLanes();
+    ForEach([&](int r, int v, Vec<V>& sum) {
+      StoreFirst<V>(c + r * stride + v * V::kLanes, sum, IsWhole(v) ? V::kLanes : last);
+    });
+  }
+
+ private:
+  static constexpr bool IsWhole(int v) { return kWhole || v + 1 < kVectors; }
+  int64_t LastLanes() const { return strip_.columns - column_ - (kVectors - 1) * V::kLanes; }
+
+  [[gnu::always_inline]] Vec<V> Read(const float* row, int v) const {
+    return IsWhole(v) ? Load<V>(row + v * V::kLanes) : Load<V>(row + v * V::kLanes, last_);
+  }
+
+  [[gnu::always_inline]] void ForEach(auto body) {
+    MYDEV_UNROLL for (int r = 0; r < kRows; ++r) {
+      MYDEV_UNROLL for (int v = 0; v < kVectors; ++v) body(r, v, sums_[r][v]);
+    }
+  }
+
+  const Strip& strip_;
+  const int64_t column_;
+  const Lanes<V> last_{0, LastLanes()};
+  Vec<V> sums_[kRows][kVectors];
+};
+
+// The tiles from column `begin` to `end`.
+template <class V, bool kDepthwise, int kRows, int kVectors, bool kWhole>
+[[gnu::flatten, gnu::noinline]] void MultiplyTiles(const Strip& strip, int64_t begin, int64_t end,
+                                                   Prefetcher& prefetcher) {
+  for (int64_t column = begin; column < end; column += kPanelWidth<V>) {
+    Sums<V, kRows, kVectors, kWhole> sums(strip, column);
+    const float* b = strip.panels + column * strip.panel_depth;
+    for (const float* const* rows = strip.a; rows != strip.a + strip.taps * kTileRows; rows += kTileRows) {
+      if constexpr (kDepthwise) {
+        sums.AddProducts(rows, strip.a_offset + column, b);
+        b += kPanelWidth<V>;
+      } else {
+        const float* a[kRows];
+        MYDEV_UNROLL for (int r = 0; r < kRows; ++r) a[r] = rows[r];
+        int64_t k = strip.a_offset;
+        const int64_t last = k + strip.depth;
+        const char* next_a = static_cast<const char*>(strip.next_a);
+        for (; k + kPrefetchStep <= last; next_a += strip.next_a_step) {
+          Advance(prefetcher, strip.lines_per_step);
+          if (column == 0) {
+            MYDEV_UNROLL for (int r = 0; r < kTileRows; ++r) PrefetchToL2(next_a + r * strip.next_a_stride);
+          }
+          for (const int64_t stop = k + kPrefetchStep; k != stop; k += 4, b += 4 * kPanelWidth<V>) {
+            MYDEV_UNROLL for (int i = 0; i < 4; ++i) sums.AddOuterProduct(a, k + i, b + i * kPanelWidth<V>);
+          }
+        }
+        for (; k < last; ++k, b += kPanelWidth<V>) sums.AddOuterProduct(a, k, b);
+      }
+    }
+    sums.Write();
+  }
+}
+
+template <class V, bool kDepthwise, int kRows, int kVectors = V::kTileVectors>
+void MultiplyLastTile(const Strip& strip, int64_t column, Prefetcher& prefetcher) {
+  if constexpr (kVectors > 1) {
+    if (strip.columns - column <= (kVectors - 1) * V::kLanes) {
+      return MultiplyLastTile<V, kDepthwise, kRows, kVectors - 1>(strip, column, prefetcher);
+    }
+  }
+  MultiplyTiles<V, kDepthwise, kRows, kVectors, false>(strip, column, strip.columns, prefetcher);
+}
+
+template <class V, bool kDepthwise, int kRows = kTileRows>
+void MultiplyStrip(const Strip& strip, Prefetcher& prefetcher) {
+  if constexpr (kRows > 1) {
+    if (strip.rows < kRows) return MultiplyStrip<V, kDepthwise, kRows - 1>(strip, prefetcher);
+  }
+  const int64_t whole = strip.columns / kPanelWidth<V> * kPanelWidth<V>;
+  if (whole > 0) MultiplyTiles<V, kDepthwise, kRows, V::kTileVectors, true>(strip, 0, whole, prefetcher);
+  if (whole < strip.columns) MultiplyLastTile<V, kDepthwise, kRows>(strip, whole, prefetcher);
+  const Activation::Kind kind = strip.finish.activation.kind;
+  if (kind > Activation::kClamp) Activate<V>(kind, strip.c, strip.c_stride, kRows, strip.columns);
+}
+
+}  // namespace mydev::host
