@@ -104,6 +104,8 @@ class Report:
 
     def __str__(self) -> str:
         note = "The simulator's counts, not a GPU's times. Registers are the PTX's live values, not ptxas's choice."
+        if any(line.source.startswith("PTX line") for launch in self.launches for line in launch.lines):
+            note += "\nSet MYDEV_LINE_INFO=1 for the source lines of built-in and generated kernels."
         return "\n\n".join([*map(str, self.launches), note if self.launches else "No kernel was launched."])
 
 

@@ -16,9 +16,12 @@ os.environ.setdefault("MYDEV_BLAS", "own")
 os.environ.setdefault("PYTHONWARNINGS", "ignore:Importing torch_mydev makes")
 
 import torch
-import torch_mydev  # noqa: F401
+import torch_mydev
 from known_failures import mark_known_failures
 from used_kernels import forget_kernels, record_kernels
+
+if torch.mydev.engine() == "sim":
+    os.environ["NUMBA_CUDA_DRIVER"] = torch_mydev.sim.library_path()
 
 ENGINES_OF_MARKER = {"cuda_engine": {"cuda", "sim"}, "host_engine": {"host"}, "simulator": {"sim"}}
 

@@ -84,7 +84,8 @@ absl::StatusOr<Job> PlanJob(const Program& program, int architecture) {
              IncludedFiles(program.source, EmbeddedKernelFiles()),
              {Cat("-arch=sm_", target), "-std=c++20", "-default-device", "--ptxas-options=-v"},
              GetLibraries().driver_wants_ptx || target / 10 != architecture / 10};
-  if (program.is_foreign) job.options.emplace_back("-lineinfo");
+  // In our own kernels, line numbers would add a tenth to the compile time and double the PTX.
+  if (program.is_foreign || ReadText("MYDEV_LINE_INFO") == "1") job.options.emplace_back("-lineinfo");
   // Leaves out textures and the runtime's types, which our files do not use: a tenth of a small kernel's compile time.
   if (!program.is_foreign && (nvrtc.major > 12 || nvrtc.minor >= 4)) job.options.emplace_back("-minimal");
   // NVRTC's own cache opens the driver and hides ptxas's log.

@@ -67,6 +67,10 @@ class Stream(torch.Stream):
 
     cuda_stream = mydev_stream
 
+    def __cuda_stream__(self) -> tuple[int, int]:
+        """The protocol by which cuda.core and others take a stream: its version, and the handle."""
+        return 0, self.mydev_stream
+
     @staticmethod
     def priority_range() -> tuple[int, int]:
         """The least and the most urgent priority."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,6 +48,21 @@ class _GuestIndex(int):
         return isinstance(other, _GuestIndex) and int(self) == int(other)
 
 
+def _with_parameter_names(name: str, ptx: str, ir: str) -> str:
+    """Adds the arguments' names to the PTX's parameters, whose numbers skip the constants, for reports of faults."""
+    signature = re.search(r"tt\.func public .*", ir)
+    names = dict(enumerate(re.findall(r"%([\w.]+): ", signature[0] if signature else "", re.ASCII)))
+    # Two scratch pointers follow the arguments.
+    if f"{name}_param_{len(names) + 1}\n" not in ptx:
+        return ptx
+
+    def rename(parameter: re.Match[str]) -> str:
+        known = names.get(int(parameter[1]))
+        return f"{parameter[0]}${known.replace('.', '_')}" if known else parameter[0]
+
+    return re.sub(rf"\b{re.escape(name)}_param_(\d+)\b", rename, ptx)
+
+
 class _Utils:
     @staticmethod
     def load_binary(name: str, cubin: bytes, shared_bytes: int, index: int) -> tuple[Any, Any, int, int, int]:
@@ -56,6 +72,7 @@ class _Utils:
             raise RuntimeError(
                 f"{name}(): mydev needs the kernel's PTX. Unset TRITON_STORE_BINARY_ONLY, and empty Triton's cache."
             )
+        ptx = _with_parameter_names(name, ptx, _loading.get().asm.get("ttgir", ""))
         kernel = _C.PrebuiltKernel(index, name, ptx, cubin)
         return kernel, kernel, kernel.registers, kernel.local_bytes // 4, kernel.max_threads
 

@@ -9,7 +9,11 @@ ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 # test_torch_distributed.py and test_distribute.py run these, and check what they learn.
 RUN_ELSEWHERE = {"torch-distributed.md", "many-devices.md"}
-ONE_ENGINE = {"own-kernels.md": pytest.mark.simulator, "sharing-memory.md": pytest.mark.host_engine}
+ONE_ENGINE = {
+    "checking-kernels.md": pytest.mark.simulator,
+    "own-kernels.md": pytest.mark.simulator,
+    "sharing-memory.md": pytest.mark.host_engine,
+}
 
 
 def python_blocks(page):

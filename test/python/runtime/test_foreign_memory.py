@@ -1,34 +1,31 @@
-"""Memory of other libraries on the CUDA engine. The driver itself stands in for torch.cuda's allocators."""
+"""Memory of other libraries on the CUDA engine. Numba allocates it."""
 
-import ctypes
 import gc
 import weakref
 
 import numpy
 import pytest
 import torch
+from numba import cuda
 from torch_mydev import interop, sim
 
 pytestmark = pytest.mark.simulator
 
 
-def pinned_by_the_driver(count):
+def pinned_by_numba(count):
     """A float32 tensor, and a weak reference to what owns its memory."""
-    torch.ones(1, device="mydev").item()  # Makes a context current.
-    address = ctypes.c_void_p()
-    assert ctypes.CDLL(sim.library_path()).cuMemHostAlloc(ctypes.byref(address), ctypes.c_size_t(4 * count), 1) == 0
-    owner = (ctypes.c_float * count).from_address(address.value)
-    return torch.frombuffer(owner, dtype=torch.float32).fill_(3), weakref.ref(owner)
+    owner = cuda.pinned_array(count, numpy.float32)
+    return torch.from_numpy(owner).fill_(3), weakref.ref(owner)
 
 
 def test_copies_with_foreign_pinned_memory_do_not_wait_and_keep_it_alive(device):
-    (source, owner), (target, _) = pinned_by_the_driver(5 << 20), pinned_by_the_driver(2)
+    (source, owner), (target, _) = pinned_by_numba(5 << 20), pinned_by_numba(2)
     assert source.is_pinned() and source[7:].is_pinned() and not torch.ones(2).is_pinned()
     waits = sim.counters()["synchronizations"]
     uploaded = source.to(device, non_blocking=True)
     target.zero_().copy_(uploaded[-2:], non_blocking=True)
     assert sim.counters()["synchronizations"] == waits
-    last, last_owner = pinned_by_the_driver(2)
+    last, last_owner = pinned_by_numba(2)
     uploaded[:2].copy_(last, non_blocking=True)
     del source, last
     assert last_owner() is not None
@@ -38,7 +35,7 @@ def test_copies_with_foreign_pinned_memory_do_not_wait_and_keep_it_alive(device)
 
 
 def test_a_graph_uploads_from_foreign_pinned_memory(device):
-    (source, owner), graph = pinned_by_the_driver(2), torch.mydev.Graph()
+    (source, owner), graph = pinned_by_numba(2), torch.mydev.Graph()
     with torch.mydev.graph(graph):
         uploaded = source.to(device, non_blocking=True)
     source.fill_(5)
@@ -51,12 +48,8 @@ def test_a_graph_uploads_from_foreign_pinned_memory(device):
 
 
 def test_an_array_dropped_during_a_capture_lives_as_long_as_the_graph(device):
-    class Array:
-        def __init__(self):
-            self.exported = interop.export(torch.full((2,), 4.0, device=device))
-            self.__cuda_array_interface__ = self.exported.__cuda_array_interface__
-
-    array, graph = Array(), torch.mydev.Graph()
+    with cuda.gpus[0]:
+        array, graph = cuda.to_device(numpy.full(2, 4, numpy.float32)), torch.mydev.Graph()
     owner, borrowed = weakref.ref(array), interop.as_tensor(array)
     with torch.mydev.graph(graph):
         doubled = borrowed * 2

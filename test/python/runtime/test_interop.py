@@ -1,4 +1,3 @@
-import ctypes
 import random
 import weakref
 from types import SimpleNamespace
@@ -8,6 +7,7 @@ import pytest
 import torch
 import torch_mydev
 from memory_baseline import settle_memory
+from numba import cuda
 from torch_mydev.interop import as_tensor, export
 
 
@@ -156,22 +156,21 @@ def test_a_product_sees_what_numpy_wrote_into_a_weight(device):
 
 
 @pytest.mark.cuda_engine
-def test_numba_reads_the_cuda_array_interface(last):
-    parse = pytest.importorskip("numba.cuda.api_util").prepare_shape_strides_dtype
-    view = torch.zeros(4, 6, dtype=torch.float16, device=last)[1:, ::2]
-    with torch.mydev.Stream(last) as stream:
-        interface = export(view).__cuda_array_interface__
-    parsed = parse(interface["shape"], interface["strides"], interface["typestr"], order="C")
-    assert parsed == ((3, 3), (12, 4), np.float16)
-    assert (interface["version"], interface["stream"]) == (3, stream.cuda_stream)
+def test_numba_gets_a_tensors_memory_layout_and_stream(device):
+    x = torch.zeros(4, 6, dtype=torch.float16, device=device)
+    view = x[1:, ::2]
+    with torch.mydev.Stream(device) as stream:
+        theirs = cuda.as_cuda_array(export(view))
+    assert (theirs.shape, theirs.strides, theirs.dtype) == ((3, 3), (12, 4), np.float16)
+    assert theirs.stream.handle.value == stream.cuda_stream
+    as_tensor(theirs[1:, 1]).add_(5)
+    assert x[:, 2].tolist() == [0, 0, 5, 5] and x.sum().item() == 10
     with pytest.raises(TypeError, match=r"tensor.cpu\(\)"):
         np.asarray(export(view))
 
 
-@pytest.mark.skipif(torch.mydev.engine() != "cuda", reason="other libraries need a real GPU")
-@pytest.mark.parametrize(
-    ("library", "function"), [("cupy", "asarray"), ("numba.cuda", "as_cuda_array"), ("torch", "from_dlpack")]
-)
+@pytest.mark.skipif(torch.mydev.engine() != "cuda", reason="these libraries need a real GPU")
+@pytest.mark.parametrize(("library", "function"), [("cupy", "asarray"), ("torch", "from_dlpack")])
 def test_round_trips_through_gpu_libraries_share_memory(device, library, function):
     if library == "torch" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA build of PyTorch")
@@ -184,16 +183,16 @@ def test_round_trips_through_gpu_libraries_share_memory(device, library, functio
 @pytest.mark.simulator
 def test_an_import_waits_for_the_producers_stream(run_python):
     code = """
-        import torch, types
+        import numpy, torch
+        from numba import cuda
         from torch_mydev.interop import as_tensor, export
-        x, producer = torch.zeros(4, device="mydev"), torch.mydev.Stream()
+        x, producer = torch.zeros(4, device="mydev"), cuda.stream()
+        theirs = cuda.as_cuda_array(export(x))
         torch.mydev.synchronize()
-        with producer:
-            interface = export(x.add_(1)).__cuda_array_interface__
-        for stream in (None, interface["stream"]):
-            imported = as_tensor(types.SimpleNamespace(__cuda_array_interface__=interface | {"stream": stream}))
-            print(imported[0].item())
-        with producer:
+        with torch.mydev.Stream():
+            theirs.copy_to_device(numpy.ones(4, "float32"), stream=producer)
+            for theirs.stream in (0, producer):
+                print(as_tensor(theirs)[0].item())
             capsule = export(x.add_(1)).__dlpack__(stream=1)
         print(as_tensor(capsule)[0].item())
     """
@@ -201,15 +200,45 @@ def test_an_import_waits_for_the_producers_stream(run_python):
     assert done.stdout.split() == ["0.0", "1.0", "2.0"], done.stderr
 
 
-@pytest.mark.simulator
-def test_memory_from_the_driver_itself_is_imported_on_its_own_device(last):
-    driver, context, address = ctypes.CDLL(torch_mydev.sim.library_path()), ctypes.c_void_p(), ctypes.c_uint64()
-    assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), last.index) == driver.cuCtxSetCurrent(context) == 0
-    assert driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(12)) == 0
-    interface = {"version": 3, "shape": (3,), "typestr": "<i4", "data": (address.value, False)}
-    tensor = as_tensor(SimpleNamespace(__cuda_array_interface__=interface)).fill_(7)
-    assert (tensor.device, tensor.data_ptr(), tensor.tolist()) == (last, address.value, [7, 7, 7])
-    del tensor
-    assert driver.cuMemFree_v2(address) == 0
+@pytest.mark.cuda_engine
+def test_numbas_memory_is_imported_on_its_own_device_while_it_lives(last):
+    with cuda.gpus[last.index]:
+        theirs = cuda.device_array(3, np.int32)
+        interface = theirs.__cuda_array_interface__
+        tensor = as_tensor(theirs).fill_(7)
+        torch.mydev.synchronize(last)
+        assert (tensor.device, tensor.data_ptr()) == (last, interface["data"][0])
+        assert theirs.copy_to_host().tolist() == [7, 7, 7]
+        del tensor, theirs
+        cuda.current_context().memory_manager.deallocations.clear()
     with pytest.raises(RuntimeError, match="not memory of a CUDA device"):
         as_tensor(SimpleNamespace(__cuda_array_interface__=interface))
+
+
+@pytest.mark.simulator
+def test_cuda_core_shares_memory_and_streams_and_launches_ptx(run_python, tmp_path):
+    (tmp_path / "libcuda.so.1").symlink_to(torch_mydev.sim.library_path())
+    code = """
+        import torch
+        from cuda.core import Device, LaunchConfig, Program, ProgramOptions, launch
+        from cuda.core.utils import StridedMemoryView
+        from torch_mydev.interop import as_tensor, export
+        device = Device()
+        device.set_current()
+        source = 'extern "C" __global__ void twice(float* x) { x[threadIdx.x] *= 2; }'
+        kernel = Program(source, "c++", ProgramOptions(arch=f"sm_{device.arch}")).compile("ptx").get_kernel("twice")
+
+        x, theirs = torch.arange(4.0, device="mydev"), device.create_stream()
+        view = StridedMemoryView.from_dlpack(export(x), int(theirs.handle))
+        launch(theirs, LaunchConfig(grid=1, block=4), kernel, view.ptr)
+        ours = device.create_stream(torch.mydev.current_stream())
+        ours.wait(theirs)
+        print(x.tolist())
+
+        buffer = device.allocate(16, stream=ours)
+        borrowed = as_tensor(buffer).view(torch.float32).copy_(x)
+        launch(ours, LaunchConfig(grid=1, block=2), kernel, buffer)
+        print(borrowed.tolist())
+    """
+    done = run_python(code, LD_LIBRARY_PATH=tmp_path, MYDEV_SIM_STRICT=1)
+    assert done.stdout.splitlines() == ["[0.0, 2.0, 4.0, 6.0]", "[0.0, 4.0, 4.0, 6.0]"], done.stderr
