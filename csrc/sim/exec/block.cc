@@ -108,10 +108,17 @@ void Block::Advance(Round& round) {
       if (round.waiter == nullptr) round.waiter = &warp;
     } else if (std::ranges::count(Groups(warp), Warp::Group::kYielded, &Warp::Group::state) > 0) {
       round.may_end_wait = true;
+      round.spinner = &warp;
     }
   }
   started_ = true;
   if (std::exchange(barrier_changed, false)) round.may_end_wait = true;
+}
+
+size_t Block::HashState() const {
+  const std::hash<std::string_view> hash;
+  return hash({warp_storage_[0].bytes.data(), lines_per_warp_ * warp_count_ * sizeof(CacheLine)}) ^
+         hash({shared.host, shared.size});
 }
 
 void Block::Resume(Warp& warp) {

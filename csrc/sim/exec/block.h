@@ -113,8 +113,9 @@ struct Block {
 
   struct Round {
     bool ran = false;
-    bool may_end_wait = false;     // A barrier changed, or a warp polls memory that another block may write.
-    const Warp* waiter = nullptr;  // One that polled a barrier in vain.
+    bool may_end_wait = false;      // A barrier changed, or a warp polls memory that another block may write.
+    const Warp* waiter = nullptr;   // One that polled a barrier in vain.
+    const Warp* spinner = nullptr;  // One that gave up its turn in a loop that polls memory.
   };
 
   std::span<Warp> used_warps() { return {warps.data(), warp_count_}; }
@@ -124,6 +125,8 @@ struct Block {
   void Begin(const Dim3& next_index);
   // Gives a turn to each warp that can run, and adds what happened to `round`.
   void Advance(Round& round);
+  // Of its registers and its local and shared memory.
+  size_t HashState() const;
   // Counts one warp at a barrier, and releases the barrier if that completes it.
   void Arrive(const Warp& warp, int id, uint32_t expected_threads);
 

@@ -1,6 +1,7 @@
 #include "csrc/sim/exec/gang.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "csrc/sim/exec/describe.h"
 
@@ -9,6 +10,8 @@ namespace {
 
 // A thread may poll a barrier and then give up, so one failed wait proves nothing.
 constexpr uint32_t kVainRoundsBeforeDeadlock = 1 << 18;
+constexpr uint64_t kSpinningRoundsBetweenChecks = 16;
+constexpr int kRepeatsBeforeDeadlock = 32;
 
 Dim3 Unflatten(uint64_t linear, const Dim3& extents) {
   return {static_cast<uint32_t>(linear % extents[0]), static_cast<uint32_t>(linear / extents[0] % extents[1]),
@@ -37,6 +40,24 @@ std::string DescribeOtherWait(Block& block, const Step& step) {
   Fault(warp, step, lane, CUDA_ERROR_LAUNCH_FAILED,
         Concat("deadlock: threads wait at ", where, DescribeOtherWait(*warp.block, step)));
 }
+
+// Blocks that poll memory and keep coming back to the same state wait for something that nobody will write.
+class SpinWatch {
+ public:
+  void Check(std::span<const Block> blocks, const Warp& spinner) {
+    size_t state = 0;
+    for (const Block& block : blocks) state = state * 31 + block.HashState();
+    repeats_ = seen_.insert(state).second ? 0 : repeats_ + 1;
+    if (repeats_ < kRepeatsBeforeDeadlock) return;
+    const Warp::Group& group = *std::ranges::find(spinner.groups, Warp::Group::kYielded, &Warp::Group::state);
+    ReportDeadlock(spinner, spinner.block->kernel->steps[group.step], *LanesOf(group.lanes),
+                   "a lock or flag that never changes (only a cooperative launch may wait for a later block)");
+  }
+
+ private:
+  std::unordered_set<size_t> seen_;
+  int repeats_ = 0;
+};
 
 }  // namespace
 
@@ -78,7 +99,7 @@ void Gang::Prepare(const Launch& launch, const Environment& environment) {
   }
 }
 
-void Gang::Run(uint64_t number) {
+void Gang::Run(uint64_t number, const std::function<void()>& while_spinning) {
   const Dim3& grid = blocks_[0].launch->grid;
   const Dim3& extents = blocks_[0].cluster_extents;
   const Dim3 clusters = {grid[0] / extents[0], grid[1] / extents[1], grid[2] / extents[2]};
@@ -90,6 +111,8 @@ void Gang::Run(uint64_t number) {
     block.Begin(index);
   }
   uint32_t vain_rounds = 0;
+  uint64_t spinning_rounds = 0;
+  SpinWatch spins;
   while (std::ranges::any_of(blocks_, IsLive)) {
     Block::Round round;
     for (Block& block : blocks_) block.Advance(round);
@@ -98,6 +121,11 @@ void Gang::Run(uint64_t number) {
       const Warp& stuck = *std::ranges::find_if(block.warps, [](const Warp& warp) { return warp.live != 0; });
       ReportDeadlock(stuck, block.kernel->steps[stuck.groups[0].step], *LanesOf(stuck.groups[0].lanes),
                      "a barrier or warp operation for others that never arrive");
+    }
+    if (round.spinner != nullptr && blocks_[0].kernel->strict &&
+        ++spinning_rounds % kSpinningRoundsBetweenChecks == 0) {
+      while_spinning();
+      spins.Check(blocks_, *round.spinner);
     }
     if (round.may_end_wait) {
       vain_rounds = 0;

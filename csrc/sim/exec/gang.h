@@ -2,6 +2,7 @@
 // cooperative launch. Usually that is one block.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -16,7 +17,8 @@ class Gang {
 
   void Prepare(const Launch& launch, const Environment& environment);
   // Runs the grid's gang of that number to its end, or reports that it has none.
-  void Run(uint64_t number);
+  // In strict mode, it calls `while_spinning` now and then if it seems to wait for another gang.
+  void Run(uint64_t number, const std::function<void()>& while_spinning);
   std::span<Block> blocks() { return blocks_; }
 
  private:

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <numeric>
 #include <thread>
+#include <unordered_set>
 
 #include "csrc/sim/exec/gang.h"
 #include "csrc/sim/exec/launch.h"
@@ -76,9 +77,7 @@ class Job {
     }
     const std::lock_guard lock(mutex_);
     if (!fault_) fault_ = fault;
-    for (const Block& block : gang.blocks()) {
-      for (size_t i = 0; i < counters_.size(); ++i) counters_[i] += block.counters[i];
-    }
+    AddCounters(gang);
   }
 
   void RethrowFault() const {
@@ -89,8 +88,30 @@ class Job {
   bool RunNext(Gang& gang) {
     const uint64_t turn = next_++;
     if (turn >= gangs_) return false;
-    gang.Run(stride_ == 0 ? turn : gangs_ - 1 - static_cast<uint64_t>(__uint128_t{turn} * stride_ % gangs_));
+    if (NumberOf(turn) >= first_unstarted_) gang.Run(NumberOf(turn), [this, turn] { RunLowerGangs(turn); });
     return true;
+  }
+
+  uint64_t NumberOf(uint64_t turn) const {
+    return stride_ == 0 ? turn : gangs_ - 1 - static_cast<uint64_t>(__uint128_t{turn} * stride_ % gangs_);
+  }
+
+  // Cards start blocks in order, and a decoupled look-back counts on that. Only strict mode, on one thread, gets here.
+  void RunLowerGangs(uint64_t turn) {
+    if (first_unstarted_ >= NumberOf(turn)) return;
+    while (shuffled_.size() <= turn) shuffled_.insert(NumberOf(shuffled_.size()));
+    Gang gang;
+    gang.Prepare(launch_, environment_);
+    for (; first_unstarted_ < NumberOf(turn); ++first_unstarted_) {
+      if (!shuffled_.contains(first_unstarted_)) gang.Run(first_unstarted_, [] {});
+    }
+    AddCounters(gang);
+  }
+
+  void AddCounters(Gang& gang) {
+    for (const Block& block : gang.blocks()) {
+      for (size_t i = 0; i < counters_.size(); ++i) counters_[i] += block.counters[i];
+    }
   }
 
   const Launch& launch_;
@@ -98,6 +119,8 @@ class Job {
   Counters& counters_;
   const uint64_t gangs_;
   uint64_t stride_ = 0;
+  uint64_t first_unstarted_ = 0;           // No lower gang is left to run.
+  std::unordered_set<uint64_t> shuffled_;  // The gangs of the first turns.
   std::atomic<uint64_t> next_ = 0;
   std::mutex mutex_;
   std::exception_ptr fault_;

@@ -85,6 +85,24 @@ TEST_F(GlobalRaces, TwoBlocksRaceExactlyIfTheirBytesOverlap) {
   }
 }
 
+TEST_F(GlobalRaces, ABlockMayWaitForAnEarlierOneButNotForALaterOne) {
+  // From the eighth block down, each adds one to what its neighbour publishes. Every block counts itself.
+  const auto chain = [](const std::string& neighbour) {
+    return "red.global.add.u32 [%out+252], 1; mad.wide.u32 %rd0, %r0, 4, %out; setp.gt.u32 %p0, %r0, 8; @%p0 exit;"
+           "mov.u32 %r1, 0; setp.eq.u32 %p0, %r0, 1; @%p0 bra DONE;\n"
+           "SPIN: ld.acquire.gpu.global.u32 %r1, [%rd0+" +
+           neighbour +
+           "]; setp.eq.u32 %p0, %r1, 0; @%p0 bra SPIN;\n"
+           "DONE: add.u32 %r1, %r1, 1; st.release.gpu.global.u32 [%rd0], %r1;";
+  };
+  const Buffer<uint32_t> out(64);
+  Check(Launch(Kernel("add.u32 %r0, %ctaid.x, 1;" + chain("-4")), {.blocks = 20, .threads = 1}, out.address, 0L));
+  EXPECT_EQ(out.Read()[8], 8);
+  EXPECT_EQ(out.Read()[63], 20);
+  EXPECT_TRUE(Failed(StatusOf(chain("4"), {.blocks = 20, .threads = 1}), kRace, "never changes"));
+  EXPECT_THAT(mydevSimLastError(), testing::HasSubstr("in kernel test at PTX line 3"));
+}
+
 TEST_F(GlobalRaces, AFaultNamesTheCallersOfInlinedCode) {
   const std::string files = ".file 1 \"/a/mine.py\"\n.file 2 \"/b/caf\\303\\251.h\"\n";
   for (const char* const lines : {".loc 1 9 2\n.loc 1 5 7, function_name f, inlined_at 1 9 2\n"

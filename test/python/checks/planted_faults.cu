@@ -56,6 +56,6 @@ __global__ void last_block_fence(float* x, float* out, int* state, int count, bo
 }
 
 __global__ void deadlock(float* x, float* out, int* state, int count, bool right) {
-  if (threadIdx.x == 3) __syncwarp(right ? 8 : 9);  // deadlock: other
-  __syncthreads();                                  // deadlock: fault
+  if (threadIdx.x == 3) __syncwarp(right ? 8 : 9);  // deadlock: fault
+  __syncthreads();                                  // deadlock: other
 }

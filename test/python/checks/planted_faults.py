@@ -72,6 +72,14 @@ def early_unlock(RIGHT: tl.constexpr, x, out, state, count):
     tl.atomic_xchg(state, 0)
 
 
+@triton.jit
+def missing_unlock(RIGHT: tl.constexpr, x, out, state, count):
+    while tl.atomic_cas(state, 0, 1) == 1:  # missing_unlock: fault
+        pass
+    if RIGHT:
+        tl.atomic_xchg(state, 0)
+
+
 def triton_launcher(kernel):
     return lambda right, *arguments: kernel[(BLOCKS,)](right, *arguments)
 

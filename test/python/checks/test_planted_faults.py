@@ -23,6 +23,7 @@ FAULTS = {
     "overlapping_tiles": rf"global-memory race: byte (508|1016|1524) of 'out' is written {OTHER_BLOCK}",
     "scratch_barrier": rf"global-memory race: byte \d+ of 'x' is written with no barrier since {THREAD} .* read it",
     "early_unlock": rf"global-memory race: byte \d+ of 'out' is read {OTHER_BLOCK}",
+    "missing_unlock": r"deadlock: threads wait at a lock or flag that never changes",
     "overrun": r"out-of-bounds read .* byte 2000 of parameter 0\).* block \(3,0,0\), thread \(115,0,0\)",
     "misaligned": r"misaligned read of 16 bytes .* byte 8 of parameter 0",
     "shared_overrun": r"out-of-bounds write .* 512 bytes of shared memory.* thread \(127,0,0\)",
@@ -30,7 +31,7 @@ FAULTS = {
     "copy_wait": rf"shared address 0 is read before {THREAD} has waited",
     "plain_add": rf"global-memory race: byte 8 of parameter 1 is read {OTHER_BLOCK}",
     "last_block_fence": rf"global-memory race: byte \d+ of parameter 0 is read {OTHER_BLOCK}",
-    "deadlock": r"deadlock",
+    "deadlock": r"deadlock: .* while thread \(0,0,0\) waits at",
 }
 
 
