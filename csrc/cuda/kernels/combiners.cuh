@@ -98,7 +98,6 @@ struct Welford {
     Real<T> m2;  // The sum of squared deviations from the mean.
     Real<T> count;
   };
-  MYDEV_INLINE static State of(T value) { return {value, squared_magnitude(value - value), 1}; }
   MYDEV_INLINE static State identity() { return {T(0), 0, 0}; }
   MYDEV_INLINE static State combine(State a, State b) {
     if (a.count == 0) return b;
@@ -107,6 +106,44 @@ struct Welford {
     const Real<T> share = is_same<Real<T>, float> ? __fdividef(b.count, count) : b.count / count;
     const T delta = b.mean - a.mean;
     return {a.mean + delta * share, a.m2 + b.m2 + squared_magnitude(delta) * (a.count * share), count};
+  }
+
+  // Gives each of kSets states, whose counts are equal, `count` more values: value(0, set) and so on, at most kMost.
+  // They are summed as deviations from the mean so far, which is as accurate as merging each, and takes one division.
+  template <int kMost, int kSets, class Value>
+  MYDEV_INLINE static void add(State* states, int count, Value value) {
+    if (states[0].count == 0) {
+#pragma unroll
+      for (int set = 0; set < kSets; ++set) {
+        const T first = value(0, set);
+        states[set].mean = squared_magnitude(first - first) == 0 ? first : T(0);
+      }
+    }
+    T sums[kSets] = {};
+    Real<T> squares[kSets] = {};
+#pragma unroll
+    for (int i = 0; i < kMost; ++i) {
+      if (i > 0 && i >= count) break;
+#pragma unroll
+      for (int set = 0; set < kSets; ++set) {
+        const T deviation = value(i, set) - states[set].mean;
+        sums[set] = i == 0 ? deviation : sums[set] + deviation;
+        squares[set] += squared_magnitude(deviation);
+      }
+    }
+    const Real<T> total = states[0].count + count;
+    const Real<T> share = is_same<Real<T>, float> ? __fdividef(1, total) : 1 / total;
+    constexpr Real<T> kLargest = is_same<Real<T>, float> ? 0x1.fffffep127 : 0x1.fffffffffffffp1023;
+#pragma unroll
+    for (int set = 0; set < kSets; ++set) {
+      State& state = states[set];
+      const T shift = sums[set] * share;
+      // Squares that overflow give infinity, and infinite values NaN.
+      const Real<T> explained = ::fmin(squared_magnitude(shift) * total, kLargest);
+      state.m2 += squares[set] - explained + squared_magnitude(shift - shift);
+      state.mean = state.mean + shift;
+      state.count = total;
+    }
   }
 };
 

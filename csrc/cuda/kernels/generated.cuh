@@ -2,14 +2,14 @@
 #pragma once
 
 #include "csrc/cuda/kernels/atomic.cuh"
-#include "csrc/cuda/kernels/collectives.cuh"
 #include "csrc/cuda/kernels/errors.cuh"
 #include "csrc/cuda/kernels/math.cuh"
 #include "csrc/cuda/kernels/memory.cuh"
+#include "csrc/cuda/kernels/teams.cuh"
 
 namespace mydev::device {
 
-constexpr int kGeneratedThreads = 256;
+constexpr int kGeneratedThreads = kTeamBlockThreads;
 
 // Calls body<kWidth>(first element) for this thread's share of block number `block`. Where vectors will not do, the
 // thread takes as many single elements, spaced so that accesses still coalesce.
@@ -38,55 +38,43 @@ MYDEV_INLINE void with_width(bool divisible, Body body) {
   body.template operator()<1>();
 }
 
-// A team is the threads that reduce one row; its size is a power of two. All of a block must call reduce(), and each
-// member gets the result. In this kind, members are neighbours.
-struct RowTeam {
-  int size;
-  int member;
-
-  MYDEV_INLINE explicit RowTeam(int threads) : size(threads), member(threadIdx.x & (threads - 1)) {}
-
-  template <class Index>
-  MYDEV_INLINE Index row(uint32_t block) const {
-    return Index(block) * (kGeneratedThreads / size) + threadIdx.x / size;
-  }
-
-  template <class Combiner>
-  MYDEV_INLINE typename Combiner::State reduce(typename Combiner::State state) const {
-    return block_reduce<Combiner>(state, size);
-  }
-};
-
-// In this kind, neighbouring threads have neighbouring rows.
-struct ColumnTeam {
-  int size;
-  int rows;
-  int member;
-
-  MYDEV_INLINE explicit ColumnTeam(int threads)
-      : size(threads), rows(kGeneratedThreads / threads), member(threadIdx.x / rows) {}
-
-  template <class Index>
-  MYDEV_INLINE Index row(uint32_t block) const {
-    return Index(block) * rows + (threadIdx.x & (rows - 1));
-  }
-
-  template <class Combiner>
-  MYDEV_INLINE typename Combiner::State reduce(typename Combiner::State state) const {
-    __shared__ typename Combiner::State of_thread[kGeneratedThreads];
-    if (size == 1) return state;
-    __syncthreads();  // An earlier call may still be reading.
-    of_thread[threadIdx.x] = state;
-    __syncthreads();
+// Calls body(position) along a row. Within a batch there is no test, so the compiler issues all of its loads first.
+// Positions are unsigned, so that the last step cannot overflow.
+template <int kBatch, class Position, class Body>
+MYDEV_INLINE void for_each_step(Position next, Position end, Position spacing, Body body) {
+  if constexpr (kBatch > 1) {
 #pragma unroll 1
-    for (int distance = size / 2; distance > 0; distance /= 2) {
-      if (member < distance) {
-        state = Combiner::combine(state, of_thread[threadIdx.x + distance * rows]);
-        of_thread[threadIdx.x] = state;
-      }
-      __syncthreads();
+    for (; next + (kBatch - 1) * spacing < end; next += kBatch * spacing) {
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) body(next + i * spacing);
     }
-    return of_thread[threadIdx.x & (rows - 1)];
+  }
+#pragma unroll 1
+  for (; next < end; next += spacing) body(next);
+}
+
+// What a thread has combined of each of its rows.
+template <class Combiner, int kRows>
+struct Totals {
+  typename Combiner::State states[kRows];
+
+  MYDEV_INLINE Totals() {
+#pragma unroll
+    for (auto& state : states) state = Combiner::identity();
+  }
+  MYDEV_INLINE auto& operator[](int row) { return states[row]; }
+
+  // A group's lanes are either the rows, or all of the one row.
+  template <class T, int kWidth>
+  MYDEV_INLINE void add(const T (&lanes)[kWidth]) {
+    Combiner::template add<kWidth / kRows, kRows>(states, kWidth / kRows,
+                                                  [&](int i, int row) { return lanes[i + row]; });
+  }
+
+  template <class Team>
+  MYDEV_INLINE void reduce(const Team& team) {
+#pragma unroll
+    for (auto& state : states) state = team.template reduce<Combiner>(state);
   }
 };
 

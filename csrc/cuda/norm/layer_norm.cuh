@@ -56,8 +56,7 @@ MYDEV_INLINE RowMoments<Compute<T>> write_input_grad(const RowPlan& plan, const 
   using C = Compute<T>;
   using Sums = Both<Sum<C>, Sum<C>>;
   constexpr int kWidth = kVectorWidth<T>;
-  const C mean = means && row.exists() ? load(means + row.index()) : C(0);
-  const C rstd = row.exists() ? load(rstds + row.index()) : C(0);
+  const C mean = row.read_once(means), rstd = row.read_once(rstds);
 
   auto sums = Sums::identity();
   row.for_each([&](const auto& piece, auto& values) {

@@ -10,8 +10,8 @@ template <class T>
 struct MomentsOp : MomentsParams {
   using Combiner = Welford<T>;
   using State = typename Combiner::State;
+  static constexpr bool kAddsInBatches = true;
 
-  MYDEV_INLINE State map(int64_t, T x) const { return Combiner::of(x); }
   // Of parts of equal size, each of which counts as one.
   MYDEV_INLINE State map(int64_t, T mean, T variance) const { return {mean, variance, 1}; }
   MYDEV_INLINE T spread_of(State state) const {

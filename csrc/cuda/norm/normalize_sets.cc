@@ -40,7 +40,8 @@ std::optional<SetLaunch> PlanSets(const Sets& sets, std::initializer_list<const 
   const int64_t run_bytes = sets.length * first.element_size();
   const int64_t staged_bytes = RoundUp((std::ssize(wholes) - 1) * sets.runs * run_bytes, kVectorBytes);
   const int64_t shared_bytes = staged_bytes + std::max<int64_t>(2 * sets.channels, 4) * ComputeSize(first.dtype());
-  const bool fills_device = sets.count >= GetEngine().properties(first.device()).multiprocessors;
+  // Half of the multiprocessors, with whole sets in flight, are quicker than all of them in two passes.
+  const bool fills_device = 2 * sets.count >= GetEngine().properties(first.device()).multiprocessors;
   if (!std::ranges::all_of(wholes, &Tensor::IsContiguous) || first.numel() == 0 ||
       sets.count > std::numeric_limits<int32_t>::max() || shared_bytes > RoomForRows(first.device()) ||
       (!fills_device && staged_bytes > kQuickSetBytes) ||

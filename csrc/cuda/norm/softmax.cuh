@@ -1,4 +1,4 @@
-// Softmax and its gradient: in one kernel along contiguous rows, else as a reduction and then an elementwise pass.
+// Softmax and its gradient: in one kernel along contiguous rows, or as a reduction and then an elementwise pass.
 #pragma once
 
 #include "csrc/cuda/norm/softmax_params.h"

@@ -47,7 +47,8 @@ absl::Status CopyStrided(const Tensor& to, const Tensor& from, Stream stream) {
     MYDEV_ASSIGN_OR_RETURN(const MergedLayout layout,
                            MergeDims(to.sizes(), {to.strides(), from_strides}, DimOrder::kByStrides));
     const size_t row_dim = TransposedDim(layout, 1);
-    if (row_dim > 0 && layout.strides[0][0] == 1 && std::min(layout.sizes[0], layout.sizes[row_dim]) >= kShortestSide) {
+    if (row_dim > 0 && layout.strides[0][0] == 1 && std::min(layout.sizes[0], layout.sizes[row_dim]) >= kShortestSide &&
+        !PlanTurning(layout, {{&to, false}, {&from, true}}, stream.device)) {
       return WithIndexType(layout.FitsInt32(), [&]<class Index>(Index) {
         return CopyTransposed<Index>(to, from, layout, row_dim, stream);
       });

@@ -1,6 +1,7 @@
 #include "csrc/cuda/pointwise/elementwise.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/container/fixed_array.h"
 #include "absl/container/flat_hash_map.h"
@@ -23,6 +24,7 @@ struct Loop {
   DType dtype;
   bool assigns_first;
   absl::InlinedVector<const Operand*, kTypicalOperands> operands;
+  const Operand* turned = nullptr;  // Through shared memory.
 
   DType DTypeOf(const Operand& operand) const { return operand.dtype.value_or(dtype); }
 };
@@ -40,10 +42,11 @@ int WidthOf(const Loop& loop) {
   return kVectorBytes / widest;
 }
 
-std::string OperandType(const Operand& operand, DType dtype) {
+std::string OperandType(const Loop& loop, const Operand& operand) {
+  const DType dtype = loop.DTypeOf(operand);
   switch (operand.kind) {
     case Kind::kRead:
-      return Instantiate("Read", operand.tensor->dtype(), dtype);
+      return Instantiate(&operand == loop.turned ? "Turned" : "Read", operand.tensor->dtype(), dtype);
     case Kind::kWrite:
       return Instantiate("Write", operand.tensor->dtype());
     case Kind::kAddress:
@@ -61,13 +64,15 @@ std::string OperandType(const Operand& operand, DType dtype) {
 absl::StatusOr<Kernel> MakeKernel(const Loop& loop, DType index_type, int width) {
   std::string types;
   for (const Operand* operand : loop.operands) {
-    types += Cat(types.empty() ? "" : ",", OperandType(*operand, loop.DTypeOf(*operand)));
+    types += Cat(types.empty() ? "" : ",", OperandType(loop, *operand));
   }
-  MYDEV_ASSIGN_OR_RETURN(const std::string includes, IncludeLines({"elementwise.cuh", loop.function.file}));
+  const std::string_view file = loop.turned ? "elementwise_turning.cuh" : "elementwise.cuh";
+  MYDEV_ASSIGN_OR_RETURN(const std::string includes, IncludeLines({file, loop.function.file}));
   const std::string source =
       Cat(includes, "namespace mydev::device { ",
           loop.assigns_first ? "MYDEV_MAP_FUNCTION(" : "MYDEV_FOR_EACH_FUNCTION(", loop.function.name, "); }");
-  return KernelFromPrelude(source, Instantiate("elementwise", "Function", index_type, width, types));
+  return KernelFromPrelude(source, loop.turned ? Instantiate("elementwise_turning", "Function", index_type, types)
+                                               : Instantiate("elementwise", "Function", index_type, width, types));
 }
 
 // Spelling out a kernel's source takes longer than launching it, so each thread remembers kernels under a shorter key.
@@ -76,7 +81,7 @@ absl::StatusOr<const Kernel*> FindKernel(const Loop& loop, DType index_type, int
   thread_local absl::flat_hash_map<std::string, Kernel> kernels;
 
   size_t length = loop.function.file.size() + loop.function.name.size() + 3;
-  for (const Operand* operand : loop.operands) length += operand->type_name.size() + 3;
+  for (const Operand* operand : loop.operands) length += operand->type_name.size() + 4;
   absl::FixedArray<char> key(length);
   char* end = key.data();
   const auto append = [&](std::string_view text, auto... codes) {
@@ -86,7 +91,7 @@ absl::StatusOr<const Kernel*> FindKernel(const Loop& loop, DType index_type, int
   append(loop.function.file);
   append(loop.function.name, loop.assigns_first, index_type, width);
   for (const Operand* operand : loop.operands) {
-    append(operand->type_name, operand->kind, loop.DTypeOf(*operand),
+    append(operand->type_name, operand->kind, operand == loop.turned, loop.DTypeOf(*operand),
            operand->tensor ? operand->tensor->dtype() : DType{});
   }
   const absl::string_view name(key.data(), length);
@@ -95,18 +100,14 @@ absl::StatusOr<const Kernel*> FindKernel(const Loop& loop, DType index_type, int
   return &kernels.try_emplace(name, std::move(kernel)).first->second;
 }
 
+// The kernel's arguments are `plan`, then the operands.
 template <class Index>
-absl::Status Launch(const Loop& loop, const MergedLayout& layout, int width, Walk walk, Stream stream) {
-  const device::Shape<Index> shape = MakeShape<Index>(layout.sizes);
-  const Index vector_count = walk.by_vectors ? shape.numel / width : 0;
-
+absl::Status Launch(const Loop& loop, const MergedLayout& layout, int width, const LaunchShape& shape,
+                    absl::Span<const KernelArgument> plan, Stream stream) {
   absl::FixedArray<device::Strided<Index>, kTypicalOperands> strided(layout.strides.size());
   absl::FixedArray<ScalarBytes, kTypicalOperands> scalars(loop.operands.size());
-  absl::FixedArray<KernelArgument> arguments(loop.operands.size() + 3);
-  KernelArgument* argument = arguments.data();
-  *argument++ = {&shape, sizeof shape};
-  *argument++ = {&vector_count, sizeof vector_count};
-  *argument++ = {&walk.repeats, sizeof walk.repeats};
+  absl::FixedArray<KernelArgument> arguments(plan.size() + loop.operands.size());
+  KernelArgument* argument = std::ranges::copy(plan, arguments.data()).out;
   for (size_t i = 0, next = 0; i < loop.operands.size(); ++i) {
     const Operand& operand = *loop.operands[i];
     if (IsStrided(operand)) {
@@ -119,12 +120,39 @@ absl::Status Launch(const Loop& loop, const MergedLayout& layout, int width, Wal
       *argument++ = {operand.bytes.data(), operand.bytes.size()};
     }
   }
+  MYDEV_ASSIGN_OR_RETURN(const Kernel* kernel, FindKernel(loop, kIndexType<Index>, width));
+  return kernel->LaunchWith(stream, shape, arguments);
+}
 
+template <class Index>
+absl::Status LaunchWalk(const Loop& loop, const MergedLayout& layout, int width, Walk walk, Stream stream) {
+  const device::Shape<Index> shape = MakeShape<Index>(layout.sizes);
+  const Index vector_count = walk.by_vectors ? shape.numel / width : 0;
+  const device::Repeats<Index> repeats = {static_cast<Index>(shape.numel - walk.cut), walk.repeats};
   const int64_t threads = CeilDiv(shape.numel, walk.by_vectors ? width : walk.repeats > 1 ? 1 : kSinglesPerThread);
   const int64_t block =
       threads >= kManyThreads ? kBlockThreads : std::min<int64_t>(kBlockThreads / 2, RoundUp(threads, kWarp));
-  MYDEV_ASSIGN_OR_RETURN(const Kernel* kernel, FindKernel(loop, kIndexType<Index>, width));
-  return kernel->LaunchWith(stream, {{CeilDiv(threads, block)}, {block}}, arguments);
+  return Launch<Index>(loop, layout, width, {{CeilDiv(threads, block)}, {block}},
+                       {{&shape, sizeof shape}, {&vector_count, sizeof vector_count}, {&repeats, sizeof repeats}},
+                       stream);
+}
+
+template <class Index>
+absl::Status LaunchTurning(Loop loop, MergedLayout layout, const Turning& turning, const Tensor* turned,
+                           Stream stream) {
+  loop.turned =
+      *std::ranges::find_if(loop.operands, [&](auto* each) { return each->tensor && &*each->tensor == turned; });
+  std::swap(layout.sizes[1], layout.sizes[turning.dim]);
+  for (Dims& strides : layout.strides) std::swap(strides[1], strides[turning.dim]);
+  device::TurningPlan<Index> plan = {};
+  for (const size_t dim : {0, 1}) {
+    plan.sizes[dim] = static_cast<Index>(layout.sizes[dim]);
+    plan.sides[dim] = turning.sides[dim];
+    layout.sizes[dim] = CeilDiv(layout.sizes[dim], turning.sides[dim].length);
+  }
+  plan.tiles = MakeShape<Index>(layout.sizes);
+  return Launch<Index>(loop, layout, 1, {{plan.tiles.numel}, {device::kTurningThreads}, turning.shared_bytes},
+                       {{&plan, sizeof plan}}, stream);
 }
 
 absl::Status MergeOperands(const Loop& loop, DimSpan sizes, MergedLayout& layout) {
@@ -158,9 +186,15 @@ absl::Status Run(const Loop& loop, DimSpan sizes, Stream stream) {
   }
   const bool fits_int32 = layout.FitsInt32();
   const int width = WidthOf(loop);
+  if (const auto turning =
+          width > 1 && loop.assigns_first ? PlanTurning(layout, walked, stream.device) : std::nullopt) {
+    return WithIndexType(fits_int32, [&]<class Index>(Index) {
+      return LaunchTurning<Index>(loop, layout, *turning, walked[turning->operand].tensor, stream);
+    });
+  }
   const Walk walk = PlanWalk(layout, walked, width, stream.device);
   return WithIndexType(fits_int32,
-                       [&]<class Index>(Index) { return Launch<Index>(loop, layout, width, walk, stream); });
+                       [&]<class Index>(Index) { return LaunchWalk<Index>(loop, layout, width, walk, stream); });
 }
 
 Operand WithKind(Kind kind, Tensor tensor) {

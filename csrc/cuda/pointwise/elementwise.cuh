@@ -4,8 +4,8 @@
 // them, loads, hands each to the function, and stores.
 #pragma once
 
-#include "csrc/cuda/kernels/layout_params.h"
 #include "csrc/cuda/kernels/memory.cuh"
+#include "csrc/cuda/pointwise/elementwise_params.h"
 
 namespace mydev::device {
 
@@ -64,7 +64,8 @@ struct Write : StridedOperand {
     Vector<Compute<T>, kWidth> values;
 
     MYDEV_INLINE Compute<T>& get(int i) { return values[i]; }
-    MYDEV_INLINE void store() { store_vector(this->template address<T>(), values); }
+    MYDEV_INLINE T* target() const { return this->template address<T>(); }
+    MYDEV_INLINE void store() { store_vector(target(), values); }
   };
 };
 
@@ -118,19 +119,20 @@ MYDEV_INLINE void map_elements(const Shape<Index>& shape, Index position, int re
 // in one kernel so that no shape, stride or alignment needs another.
 template <class Function, class Index, int kWidth, class... Operands>
 __global__ void __launch_bounds__(256)
-    elementwise(const __grid_constant__ Shape<Index> shape, const Index vector_count, const int repeats,
+    elementwise(const __grid_constant__ Shape<Index> shape, const Index vector_count, const Repeats<Index> repeats,
                 const __grid_constant__ typename Operands::template Parameter<Index>... operands) {
   using Unsigned = Conditional<sizeof(Index) == 4, uint32_t, uint64_t>;
   const Unsigned thread = Unsigned{blockIdx.x} * blockDim.x + threadIdx.x;
+  const auto repeats_at = [&](Index position) { return repeats.count - (position >= repeats.uncut); };
   if constexpr (kWidth > 1) {
     if (thread < vector_count) {
-      map_elements<Function, kWidth>(shape, Index(thread * kWidth), repeats,
+      map_elements<Function, kWidth>(shape, Index(thread * kWidth), repeats_at(thread * kWidth),
                                      typename Operands::template Cursor<Index, kWidth>{operands}...);
     }
   }
 #pragma unroll 1
   for (Unsigned i = vector_count * kWidth + thread; i < shape.numel; i += Unsigned{gridDim.x} * blockDim.x) {
-    map_elements<Function, 1>(shape, Index(i), kWidth == 1 ? repeats : 1,
+    map_elements<Function, 1>(shape, Index(i), repeats_at(i),
                               typename Operands::template Cursor<Index, 1>{operands}...);
   }
 }

@@ -68,7 +68,7 @@ struct ArgExtremeOp {
 template <class T>
 struct VarianceOp : VarianceParams {
   using Combiner = Welford<T>;
-  MYDEV_INLINE typename Combiner::State map(int64_t, auto x) const { return Combiner::of(cast<T>(x)); }
+  static constexpr bool kAddsInBatches = true;
   MYDEV_INLINE void finish(typename Combiner::State state, auto* spread, auto* mean) const {
     const Real<T> variance = state.m2 / Real<T>(divisor);
     store_result(spread, take_root ? ::sqrt(variance) : variance);

@@ -72,7 +72,7 @@ ReducePlan<Index> MakePlan(const Job& job, int width) {
   const MergedLayout& inner = plan.inner_is_kept ? job.kept : job.reduced;
   const MergedLayout& outer = plan.inner_is_kept ? job.reduced : job.kept;
   plan.inner_size = inner.sizes[0];
-  plan.by_vectors = plan.inner_size % width == 0;
+  plan.by_vectors = plan.inner_size % width == 0 && inner.strides[0][0] != 0;
   for (size_t i = 0; i < job.inputs.size(); ++i) {
     plan.by_vectors = plan.by_vectors && MovesByVectors(job.inputs[i], inner.strides[i], outer.strides[i], width);
   }

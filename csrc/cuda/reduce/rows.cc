@@ -91,12 +91,13 @@ std::optional<RowLaunch> PlanSummedRows(const Tensor& first, int operands, DType
   if (vectors < kFewestSummedVectors || vectors > device::kMaxRowThreads) return std::nullopt;
   // With fewer rows for each block, its sums would cost about as much as the second pass.
   const int64_t multiprocessors = GetEngine().properties(first.device()).multiprocessors;
-  const int64_t affordable_blocks = rows / device::kMaxSummedRows;
-  if (affordable_blocks < multiprocessors) return std::nullopt;
+  const int64_t affordable_blocks = CeilDiv(rows, device::kMaxSummedRows);
+  if (3 * affordable_blocks < 2 * multiprocessors) return std::nullopt;
 
   const int64_t room = RoomForRows(first.device());
-  const int64_t threads = std::max<int64_t>(PowerOfTwoAtLeast(vectors), int64_t{device::kMaxSummedRows} * kWarp);
-  for (int64_t lanes = threads / device::kMaxSummedRows; lanes <= threads; lanes *= 2) {
+  constexpr int64_t kFewestThreads = int64_t{device::kMaxSummedRows} * kWarp;
+  const int64_t threads = vectors <= kFewestThreads ? kFewestThreads : PowerOfTwoAtLeast(vectors);
+  for (int64_t lanes = PowerOfTwoAtLeast(threads / device::kMaxSummedRows); threads % lanes == 0; lanes *= 2) {
     RowLaunch launch = WithColumnVectors(MakeLaunch(rows, columns, lanes, threads, CeilDiv(vectors, lanes), operands),
                                          1, vector_dtype);
     if (launch.shape.shared_bytes > SharingBlockBytes(first.device())) continue;

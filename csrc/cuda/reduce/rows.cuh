@@ -89,6 +89,13 @@ class StagedRow {
     return tensor + index_ * plan_.columns;
   }
 
+  // This row's element of a vector, which one lane loads for its warp. Zero without either.
+  template <class Element>
+  MYDEV_INLINE Compute<Element> read_once(const Element* vector) const {
+    const bool loads = vector && exists() && lane_ % 32 == 0;
+    return shuffle_from(loads ? load(vector + index_) : Compute<Element>(0), 0, ::min(plan_.lanes, 32));
+  }
+
   // Calls visit(piece, values), where values[i] is the piece of operand i.
   template <class Visit>
   MYDEV_INLINE void for_each(Visit visit) const {

@@ -5,7 +5,7 @@
 namespace mydev::device {
 
 constexpr int kMaxRowThreads = 1024;
-constexpr int kMaxSummedRows = 8;  // In a block at once, if it also sums down its columns.
+constexpr int kMaxSummedRows = 12;  // In a block at once, if it also sums down its columns.
 
 struct RowPlan {
   int64_t rows;

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from compiled import assert_compiled_matches_cpu, counted, fresh_dynamo  # noqa: F401
+from counting import MULTIPROCESSORS, count, sector_use
 from cpu_reference import noise, to_device
 
 pytestmark = pytest.mark.cuda_engine
@@ -62,6 +63,35 @@ def test_reductions_match_the_cpu(shape, dim):
         return x.sum(dim), x.argmax(dim), *torch.var_mean(x + 100, dim), x - x.amin(dim, keepdim=True)
 
     assert_compiled_matches_cpu(reduce, noise(*shape), atol=1e-3)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_many_columns_are_reduced_in_vectors_and_unaligned_ones_singly(device, dynamic):
+    def reduce(x, scale):
+        return (x * scale).sum(0) * scale, x.argmax(0), *torch.var_mean(x + 100, 0)
+
+    compiled, flat, scale = torch.compile(reduce, dynamic=dynamic), noise(70 * 1028 + 1), noise(1028)
+    assert "kTurns" in assert_compiled_matches_cpu(reduce, flat[:-1].view(70, -1), scale, dynamic=dynamic, atol=1e-3)
+    for columns in (1028, 1027) if dynamic else (1028,):
+        operands = flat[1:][: 70 * columns].view(70, -1), scale[:columns].clone()
+        results = compiled(*(to_device(operand, device) for operand in operands))
+        torch.testing.assert_close(results, reduce(*operands), check_device=False, rtol=1e-4, atol=1e-3)
+
+
+def test_long_columns_are_passed_over_again_with_their_totals():
+    def normalise(x, scale):
+        return (x * scale).log_softmax(1)
+
+    assert "kTurns" in assert_compiled_matches_cpu(normalise, noise(2, 1030, 512), noise(512))
+
+
+@pytest.mark.simulator
+@pytest.mark.strict
+def test_the_statistics_of_channels_last_images_load_whole_sectors_in_enough_blocks():
+    images = noise(8, 64, 64, 64, dtype=torch.bfloat16).contiguous(memory_format=torch.channels_last)
+    counts = count(torch.compile(lambda x: torch.var_mean(x, (0, 2, 3))), images)
+    assert counts["blocks"] >= MULTIPROCESSORS and sector_use(counts, "read") >= 0.9
+    assert counts["global_bytes_read"] <= 1.15 * images.nbytes
 
 
 def test_extremes_prefer_nan_and_then_the_first_of_equals():

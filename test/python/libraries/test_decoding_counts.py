@@ -90,7 +90,7 @@ def stored_bytes(tensor):
 @pytest.mark.parametrize("load", slow(load_gguf, load_int8, load_nf4))
 def test_quantised_weights_are_read_once_by_one_graph(load, tmp_path):
     model = load(tmp_path)
-    first, *_, last = counts_of_each_step(model)
+    last = counts_of_each_step(model)[-1]
     layers = [module for module in model.modules() if isinstance(module, torch.nn.Linear)]
     weights = sum(stored_bytes(layer.weight) for layer in layers)
     # A block reads 8 rows of weights, and the bfloat16 input.
@@ -98,8 +98,6 @@ def test_quantised_weights_are_read_once_by_one_graph(load, tmp_path):
     # For a byte of NF4, threads also look up two floats in a table of 16, and ask for a quarter of a scale.
     lookups = 9 * sum(layer.weight.nbytes for layer in layers if hasattr(layer.weight, "quant_state"))
     reads = (last["global_bytes_read"] - inputs - lookups) / weights
-    print(
-        f"\n{load.__name__}: {reads:.2f} times the weights' bytes; {first['launches']}, then {last['launches']} launches"
-    )
+    print(f"\n{load.__name__}: {reads:.2f} times the weights' bytes")
     assert last["graph_launches"] == 1 and last["launches"] <= 25
     assert 1 <= reads <= 1.2

@@ -31,6 +31,31 @@ def test_operands_may_lie_across_each_other(dtype, shape):
     assert_matches_cpu(lambda a, b: (a + b, b + a, a + b[:1]), numbered(*shape, dtype=dtype), turned, **EXACT)
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((2, 601, 403), torch.float32),
+        ((1, 67, 6001), torch.float16),
+        ((3, 299, 301), torch.bool),
+        ((2, 3, 20_011), torch.float32),
+        ((2, 10_007, 6), torch.uint8),
+    ],
+    ids=str,
+)
+def test_a_large_unaligned_or_narrow_transpose_is_right_up_to_its_edges(shape, dtype):
+    def combine(a, b):
+        turned = b[:, 1:].mT
+        return turned.contiguous(), a.double().copy_(turned), torch.where(a[:1] > 0, a, turned)
+
+    b = noise(shape[0], shape[2] + 1, shape[1], dtype=dtype)
+    assert_matches_cpu(combine, noise(*shape, dtype=dtype, seed=1), b, **EXACT)
+
+
+@pytest.mark.parametrize("shape", [(1001, 67), (67, 1001), (1031, 256), (97, 7, 129)], ids=str)
+def test_a_broadcast_row_is_added_once_to_any_number_of_rows(shape):
+    assert_matches_cpu(lambda a, b: (a + b, a[1:].add_(b), a), numbered(*shape), numbered(*shape[1:]) + 1, **EXACT)
+
+
 @pytest.mark.parametrize("other", [(1, 1, 256), (1, 35, 1), (64, 1, 1), (64, 1, 256), (1, 35, 256), ()], ids=str)
 def test_a_large_broadcast_reaches_every_element(other):
     assert_matches_cpu(lambda a, b: (a + b, a.add_(b, alpha=2)), numbered(64, 35, 256), numbered(*other) + 1, **EXACT)

@@ -26,6 +26,11 @@ def test_softmax_matches_along_an_outer_dimension_and_for_an_offset_view():
     assert_matches_cpu(lambda x: [x.softmax(1), x.log_softmax(0), x.flatten()[1:].softmax(0)], leaf(3, 40, 12))
 
 
+@pytest.mark.parametrize("shape", [(301, 2, 1), (9, 13, 1), (2, 21, 300), (3, 257, 5), (1, 1024, 11), (1, 1025, 8)])
+def test_softmax_matches_for_short_rows_and_columns_of_any_length(shape):
+    assert_matches_cpu(lambda x: [x.softmax(1), x.log_softmax(1)], leaf(*shape), **CLOSE)
+
+
 @pytest.mark.parametrize("dim", [0, 1])
 def test_softmax_treats_infinities_and_nan_as_the_cpu_does(dim):
     x = torch.tensor([[-INF, -INF, -INF], [-INF, 0.0, 1.0], [INF, 0.0, 1.0], [NAN, -INF, -INF], [1e30, -1e30, 0.0]])

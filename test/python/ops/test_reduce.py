@@ -82,6 +82,24 @@ def test_variance_is_accurate_far_from_zero(device):
         torch.testing.assert_close([t.cpu().double() for t in actual], expected, rtol=1e-3, atol=0)
 
 
+@pytest.mark.cuda_engine
+@pytest.mark.parametrize("shape", [(1030, 64), (64, 1028), (1031, 49)])
+def test_variance_loses_nothing_to_a_large_mean_or_a_first_outlier(device, shape):
+    outlier = noise(*shape)
+    outlier[0], outlier[:, 0] = 1e4, -1e4
+    # Running means near 1e4 are rounded to 1e-3, which no one-pass method avoids.
+    for (x, tolerance), dim in itertools.product([(noise(*shape) + 1e4, 1e-3), (outlier, 1e-5)], (0, 1, None)):
+        torch.testing.assert_close(x.to(device).var(dim).cpu().double(), x.double().var(dim), rtol=tolerance, atol=0)
+
+
+@pytest.mark.cuda_engine
+@pytest.mark.parametrize("length", [64, 67])
+def test_variance_of_constant_huge_and_infinite_values_is_the_cpus(length):
+    x = torch.full((6, length), 0.1)
+    x[1], x[2, 0], x[3, 9], x[4, 5], x[5, 20] = 3e38, INF, -INF, torch.nan, 1e30
+    assert_matches_cpu(lambda a, b: (a.var(1), b.var(0)), x, x.t().contiguous(), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("order", [0, 1, 2, INF, -INF, 2.5])
 def test_vector_norms_match(order):
     assert_matches_cpu(lambda t: [torch.linalg.vector_norm(t, order, dim) for dim in (0, 1, None)], noise(6, 37))

@@ -100,16 +100,16 @@ CASES = {
     "batch norm, training": (batch_norm, X.view(8, COLUMNS, 128), ROW),
     "batch norm backward": batch_norm_backward(X.view(8, COLUMNS, 128)),
     "group norm": (lambda x, c: F.group_norm(x, 32, c, c), IMAGES, CHANNEL),
-    # The rest miss a target.
     "add a row, odd sizes": (torch.add, ODD, ROW[:767]),
     "add a transpose, odd sizes": (torch.add, ODD, noise(767, 1001).t()),
     "transposed copy, odd sizes": (transposed_copy, ODD),
     "to channels-last, 3 channels": (channels_last, X.view(4, 3, 256, 256)),
     "softmax of pairs": (softmax, X.view(-1, 2)),
+    "layer norm backward, all": layer_norm_backward([True] * 3),
+    # The rest miss a target.
     "softmax of columns": (lambda x: x.softmax(0), X),
     "softmax, wide": (softmax, WIDE),
     "layer norm, wide": (layer_norm, WIDE),
-    "layer norm backward, all": layer_norm_backward([True] * 3),
     "batch norm, few channels": (batch_norm, IMAGES, CHANNEL),
     "group norm, channels-last": (lambda x, c: F.group_norm(x, 32, c, c), channels_last(IMAGES), CHANNEL),
 }
@@ -121,16 +121,10 @@ TARGETS = {
 }
 # docs/kernel-counts.md lists these. A figure that changes, for better or worse, fails its test.
 MISSES = {
-    "add a row, odd sizes": {"bytes": 1.5},
-    "add a transpose, odd sizes": {"sectors": 0.3},
-    "transposed copy, odd sizes": {"sectors": 0.82},
-    "to channels-last, 3 channels": {"sectors": 0.8},
-    "softmax of pairs": {"sectors": 0.25},
-    "softmax of columns": {"bytes": 1.76},
+    "softmax of columns": {"blocks": 96},
     "softmax, wide": {"bytes": 1.56},
     "layer norm, wide": {"bytes": 1.56},
-    "layer norm backward, all": {"bytes": 1.23},
-    "batch norm, few channels": {"bytes": 1.63},
+    "batch norm, few channels": {"blocks": 96},
     "group norm, channels-last": {"bytes": 2.02},
 }
 

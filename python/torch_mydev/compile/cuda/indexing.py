@@ -72,7 +72,7 @@ class Indexer:
         symbols = sorted(expression.free_symbols & entries.keys(), key=str)
         along = [entries[symbol] for symbol in symbols if entries[symbol].root is self._kernel.vector_axis]
         innermost = [entry.symbol() for entry in along if entry.divisor == 1]
-        if len(innermost) != 1 or not all(map(self._suits_groups, along)):
+        if len(innermost) != 1 or not all(map(self.suits_groups, along)):
             return False
         start = expression - innermost[0]
         if start.has(innermost[0]) or any(self._program.use(value).level == Level.LANE for _, value in index.indirect):
@@ -96,7 +96,7 @@ class Indexer:
             return self._loop_variable(entry, of_group)
         return Value(self._kernel.args.size(symbol), torch.int64 if symbol.is_integer else torch.float64)
 
-    def _suits_groups(self, entry: Any) -> bool:
+    def suits_groups(self, entry: Any) -> bool:
         """Whether the loop variable can be the same for all of a group, or count along with its lanes."""
         return _may_be_multiple(_period(entry))
 
@@ -104,7 +104,7 @@ class Indexer:
         kernel, root = self._kernel, entry.root
         position = "r" if root.is_reduction else "x"
         counts_lanes = False
-        if root is kernel.vector_axis and self._suits_groups(entry):
+        if root is kernel.vector_axis and self.suits_groups(entry):
             self.assume_multiple(_period(entry))
             level, counts_lanes = Level.GROUP, entry.divisor == 1 and not of_group
         elif root is kernel.vector_axis:

@@ -8,6 +8,7 @@ import sympy
 import torch
 from torch._inductor.codegen.common import CodeGen
 from torch._inductor.codegen.simd import SIMDKernel
+from torch._inductor.codegen.simd_kernel_features import EnableReduction
 from torch._inductor.utils import IndentedBuffer, sympy_subs
 from torch._inductor.virtualized import V
 from torch.utils._sympy.functions import FloorDiv, Identity
@@ -19,6 +20,10 @@ from torch_mydev.compile.cuda.dtypes import TYPE_NAMES
 from torch_mydev.compile.cuda.indexing import VECTOR_WIDTH, Indexer
 from torch_mydev.compile.cuda.loop_ops import LoopOps
 from torch_mydev.compile.cuda.program import Level, Phase, Program
+
+# With fewer rows, a thread for each vector of them would leave too few blocks.
+_FEWEST_ROWS_IN_VECTORS = 1024
+_STEPS_IN_FLIGHT = 4
 
 
 class CudaKernel(SIMDKernel):
@@ -74,6 +79,27 @@ class CudaKernel(SIMDKernel):
             self._team_size = choose(size_hint(self.count), size_hint(self.row_length))
         if self.row_length.is_number and self._team_size:
             self.program.persistent = bool(0 < self.row_length <= self._team_size * teams.MAX_PERSISTENT_SHARE)
+        if self._team_kind == "column" and self._suits_vectors_of_rows():
+            self.vector_axis = self.range_trees[0]
+            self.program.lanes_are_rows, self.program.persistent = True, False
+            if self._team_size:
+                self._team_size = teams.column_team_size(
+                    size_hint(self.count), size_hint(self.row_length), VECTOR_WIDTH
+                )
+
+    def _suits_vectors_of_rows(self) -> bool:
+        schedule = self.features.node_schedule
+        rereads = self.program.persistent and EnableReduction in schedule[:-1]
+        entries = [entry for entry in self.range_tree_nodes.values() if entry.root is self.range_trees[0]]
+        own_buffers = {name for node in self.features.scheduler_nodes() for name in node.get_buffer_names()}
+        return (
+            not rereads
+            # Or a leader could overwrite what its team has yet to read.
+            and own_buffers.issuperset(self.mutations)
+            and size_hint(self.count) >= _FEWEST_ROWS_IN_VECTORS
+            and size_hint(self.count) % VECTOR_WIDTH == 0
+            and all(map(self.indexer.suits_groups, entries))
+        )
 
     def _strides(self, index: sympy.Expr) -> tuple[int, int]:
         """How far the index moves from one row to the next, and along a row."""
@@ -95,22 +121,29 @@ class CudaKernel(SIMDKernel):
         """A Python expression for the kernel's `team_size` parameter, if it has one."""
         if not self.has_rows or self._team_size is not None:
             return None
-        sizes = map(V.graph.wrapper_code.codegen_sizevar, (self.count, self.row_length))
+        sizes = [*map(V.graph.wrapper_code.codegen_sizevar, (self.count, self.row_length))]
+        sizes += [str(self._rows_of_a_team())] * self.program.lanes_are_rows
         return f"{self._team_kind}_team_size({', '.join(sizes)})"
 
     def block_count(self) -> str:
         """An expression in the wrapper's language."""
         if team_size := self.dynamic_team_size():
             count = V.graph.wrapper_code.codegen_sizevar(self.count)
-            return f"-(-({count}) * {team_size} // {teams.BLOCK_THREADS})"
+            return f"-(-({count}) * {team_size} // {teams.BLOCK_THREADS * self._rows_of_a_team()})"
         per_block = self.count_per_block()
         return V.graph.wrapper_code.codegen_sizevar(FloorDiv(self.count + per_block - 1, per_block))
 
     def count_per_block(self) -> int:
-        return teams.BLOCK_THREADS // self._team_size if self._team_size else teams.BLOCK_THREADS * self._width()
+        if self._team_size:
+            return teams.BLOCK_THREADS // self._team_size * self._rows_of_a_team()
+        return teams.BLOCK_THREADS * self._width()
+
+    def _rows_of_a_team(self) -> int:
+        return self._width() if self.program.lanes_are_rows else 1
 
     def _width(self) -> int:
-        fits_rows = not self.row_length.is_number or not self.has_rows or self.row_length % VECTOR_WIDTH == 0
+        lies_along_rows = self.has_rows and not self.program.lanes_are_rows
+        fits_rows = not lies_along_rows or not self.row_length.is_number or self.row_length % VECTOR_WIDTH == 0
         return VECTOR_WIDTH if self.ops.vector_pointers and fits_rows else 1
 
     def write_body(self, code: IndentedBuffer) -> None:
@@ -123,23 +156,32 @@ class CudaKernel(SIMDKernel):
                 code.writelines(self.program.phases[0].statements[Level.ROW])
                 _write_group(code, self.program.phases[0])
             return
-        self.indexer.assume_multiple(self.row_length)
+        self.indexer.assume_multiple(self.count if self.program.lanes_are_rows else self.row_length)
         code.writeline(f"const {self._team_kind.title()}Team team({self._team_size or 'team_size'});")
-        code.writeline(f"const {integer} x = team.row<{integer}>(block);")
         code.writeline(f"const {integer} length = {self.indexer.size_code(self.row_length)};")
-        code.writeline(f"const bool active = x < {count};")
-        code.writeline("const bool leader = active && team.member == 0;")
         with _block(code, f"with_width<{self._width()}, kAligned>({self._divisibility()}, [&]<int kWidth>()", ");"):
-            if self.program.persistent:
-                code.writeline(f"constexpr int kSteps = ({self.row_length} - 1) / ({self._team_size} * kWidth) + 1;")
-            for _, phase in sorted(self.program.phases.items()):
-                self._write_pass(code, phase)
+            if not self.program.lanes_are_rows:
+                self._write_rows(code, f"team.row<{integer}>(block)")
+                return
+            code.writeline(f"constexpr int kTurns = {self._width()} / kWidth;")
+            code.writeline("#pragma unroll 1")
+            with _block(code, "for (int turn = 0; turn < kTurns; ++turn)"):
+                self._write_rows(code, f"team.row<{integer}>(block * kTurns + turn) * kWidth")
+
+    def _write_rows(self, code: IndentedBuffer, first_row: str) -> None:
+        code.writeline(f"const {TYPE_NAMES[self.address_dtype]} x = {first_row};")
+        code.writeline(f"const bool active = x < {self.indexer.size_code(self.count)};")
+        code.writeline("const bool leader = active && team.member == 0;")
+        if self.program.persistent:
+            code.writeline(f"constexpr int kSteps = ({self.row_length} - 1) / ({self._team_size} * kWidth) + 1;")
+        for number, phase in sorted(self.program.phases.items()):
+            self._write_pass(code, phase, self.program.is_one_group(number))
 
     def _divisibility(self) -> str:
         sizes = self.indexer.assumed_multiples if self._width() > 1 else ()
         return " && ".join(f"{self.indexer.size_code(size)} % {VECTOR_WIDTH} == 0" for size in sizes) or "true"
 
-    def _write_pass(self, code: IndentedBuffer, phase: Phase) -> None:
+    def _write_pass(self, code: IndentedBuffer, phase: Phase, is_one_group: bool) -> None:
         code.writelines(phase.statements[Level.ROW])
         if phase.stores[Level.ROW] and self.mutations:
             code.writeline("__syncthreads();  // The whole team reads what its leader may overwrite.")
@@ -147,17 +189,21 @@ class CudaKernel(SIMDKernel):
         if not phase.has_loop():
             return
         integer = TYPE_NAMES[self.address_dtype]
-        if self.program.persistent:
+        if is_one_group:
+            with _block(code, "if (active)"):
+                _write_group(code, phase)
+        elif self.program.persistent:
             code.writeline("#pragma unroll")
             with _block(code, "for (int step = 0; step < kSteps; ++step)"):
                 code.writeline(f"const {integer} r = (step * team.size + team.member) * kWidth;")
                 code.writeline("if (!active || r >= length) continue;")
                 _write_group(code, phase)
         else:
-            # Unsigned, so that the last step cannot overflow.
-            advance = "next += team.size * kWidth"
-            with _block(code, f"for (u{integer} next = team.member * kWidth; active && next < length; {advance})"):
-                code.writeline(f"const {integer} r = next;")
+            width = "" if self.program.lanes_are_rows else " * kWidth"
+            # A load cannot be moved ahead of a store that may be to the same memory.
+            batch = 1 if phase.stores[Level.LANE] and self.mutations else _STEPS_IN_FLIGHT
+            steps = f"team.member{width}, active ? length : 0, team.size{width}"
+            with _block(code, f"for_each_step<{batch}, u{integer}>({steps}, [&]({integer} r)", ");"):
                 _write_group(code, phase)
 
 

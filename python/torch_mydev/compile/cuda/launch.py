@@ -42,13 +42,16 @@ def write_launch(kernels: Sequence[CudaKernel]) -> tuple[str, list[str]]:
     # With no number in it, so that the kernel cache serves equal kernels of different graphs.
     function = get_fused_kernel_name(nodes, "original_aten")[:_MAX_NAME_LENGTH]
     headers = sorted({header for kernel in kernels for header in kernel.ops.headers})
+    # Unless it is told that fewer blocks will do, ptxas saves registers by putting off a loop's loads.
+    has_loop = any(kernel.has_rows and not kernel.program.persistent for kernel in kernels)
+    bounds = f"{BLOCK_THREADS}, 1" if has_loop else BLOCK_THREADS
     lines = [
         *(f'#include "csrc/cuda/kernels/{header}"' for header in headers),
         "",
         "namespace mydev::device {",
         *functions,
         _function(
-            f"__global__ void __launch_bounds__({BLOCK_THREADS}) {function}",
+            f"__global__ void __launch_bounds__({bounds}) {function}",
             declarations,
             "".join(f"    {statement}\n" for statement in statements),
         ),

@@ -177,7 +177,8 @@ class LoopOps(MathOps):
         stores = self.program.phases[store.phase].stores
         guards = [self.program.use(guard) for guard in store.guards]
         value = self.program.use(store.value)
-        is_vector = not (store.is_atomic or store.is_per_row) and self._is_vector(store.pointer, store.index, guards)
+        is_once = store.is_per_row and not self.program.lanes_are_rows
+        is_vector = not (store.is_atomic or is_once) and self._is_vector(store.pointer, store.index, guards)
         target = f"{store.pointer} + {self._indexer.code(store.index, of_group=is_vector).text}"
         conditions = ["leader"] * store.is_per_row + [guard.text for guard in guards]
         prefix = f"if ({' && '.join(conditions)}) " if conditions else ""
@@ -188,7 +189,7 @@ class LoopOps(MathOps):
             stores[Level.GROUP].append(f"{prefix}store_vector({target}, {vector});")
         else:
             function = "atomic_add" if store.is_atomic else "store"
-            stores[Level.ROW if store.is_per_row else Level.LANE].append(f"{prefix}{function}({target}, {value.text});")
+            stores[Level.ROW if is_once else Level.LANE].append(f"{prefix}{function}({target}, {value.text});")
 
     def reduction(self, dtype: torch.dtype, src_dtype: torch.dtype, kind: str, value: Any) -> Any:
         # Each output of a Welford reduction is a node of its own, which asks for the whole of it.
@@ -202,22 +203,28 @@ class LoopOps(MathOps):
         combiner = f"{_COMBINERS[kind]}<{TYPE_NAMES[source_dtype]}>"
         parts = value if isinstance(value, tuple) else (value,)
         element = ", ".join(program.use(self.to_dtype(part, source_dtype)).text for part in parts)
+        position = "r" if program.lanes_are_rows else "r + lane"
         element = {
-            "argmax": f"{{{element}, r + lane}}",
-            "argmin": f"{{{element}, r + lane}}",
-            "welford_reduce": f"{combiner}::of({element})",
+            "argmax": f"{{{element}, {position}}}",
+            "argmin": f"{{{element}, {position}}}",
             "welford_combine": f"{{{element}}}",
         }.get(kind, element)
 
-        state = program.new_name("total")
-        program.add(Level.ROW, f"auto {state} = {combiner}::identity();")
-        program.add(Level.LANE, f"{state} = {combiner}::combine({state}, {element});")
-        program.add(Level.ROW, f"{state} = team.template reduce<{combiner}>({state});", program.phase + 1)
+        states = program.new_name("total")
+        count, state = ("kWidth", f"{states}[lane]") if program.lanes_are_rows else ("1", f"{states}[0]")
+        program.add(Level.ROW, f"Totals<{combiner}, {count}> {states};")
+        if kind == "welford_reduce":
+            batch = program.new_name("batch")
+            program.add(Level.GROUP, f"{TYPE_NAMES[source_dtype]} {batch}[kWidth];")
+            program.add(Level.LANE, f"{batch}[lane] = {element};")
+            program.phases[program.phase].stores[Level.GROUP].append(f"{states}.add({batch});")
+        else:
+            program.add(Level.LANE, f"{state} = {combiner}::combine({state}, {element});")
+        program.add(Level.ROW, f"{states}.reduce(team);", program.phase + 1)
 
         def result(member: str, member_dtype: torch.dtype = source_dtype) -> Value:
-            return self.to_dtype(
-                Value(state + member, member_dtype, Level.ROW, program.phase + 1), compute_dtype(dtype)
-            )
+            level = Level.LANE if program.lanes_are_rows else Level.ROW
+            return self.to_dtype(Value(state + member, member_dtype, level, program.phase + 1), compute_dtype(dtype))
 
         if kind.startswith("welford"):
             return result(".mean"), result(".m2"), result(".count")

@@ -8,6 +8,8 @@ A thread runs a series of phases. A pointwise kernel has one; in a reduction, ea
         for each lane of the group:
             lane statements; lane stores
         group stores                        vector stores
+
+Where rows are neighbours in memory, the lanes may be rows instead. Then the phases between passes are one group each.
 """
 
 import collections
@@ -52,6 +54,7 @@ class Program:
         self.phase = 0
         # Whether a thread's share of the row fits in registers, so that later phases need not load it again.
         self.persistent = False
+        self.lanes_are_rows = False
         self._known: dict[Hashable, Value] = {}
         self._kept: dict[Value, str] = {}
         self._numbers = itertools.count()
@@ -59,20 +62,25 @@ class Program:
     def new_name(self, prefix: str) -> str:
         return f"{prefix}{next(self._numbers)}"
 
+    def is_one_group(self, phase: int) -> bool:
+        return self.lanes_are_rows and phase % 2 == 1
+
     def is_available(self, value: Value) -> bool:
-        return value.level == Level.ROW or value.phase == self.phase or self.persistent
+        is_kept = self.persistent or self.is_one_group(value.phase)
+        return value.level == Level.ROW or value.phase == self.phase or is_kept
 
     def use(self, value: Value) -> Value:
         """The value as the current phase names it."""
         if value.level == Level.ROW or value.phase >= self.phase:
             return value
-        assert self.persistent, f"{value.text} has not outlived its loop"
+        assert self.is_available(value), f"{value.text} has not outlived its loop"
+        sizes, place = ("[kSteps][kWidth]", "[step][lane]") if self.persistent else ("[kWidth]", "[lane]")
         if value not in self._kept:
             name = self._kept[value] = self.new_name("kept")
             origin = self.phases[value.phase].statements
-            origin[Level.ROW].append(f"{TYPE_NAMES[value.dtype]} {name}[kSteps][kWidth];")
-            origin[Level.LANE].append(f"{name}[step][lane] = {value.text};")
-        return Value(f"{self._kept[value]}[step][lane]", value.dtype, Level.LANE, self.phase)
+            origin[Level.ROW].append(f"{TYPE_NAMES[value.dtype]} {name}{sizes};")
+            origin[Level.LANE].append(f"{name}{place} = {value.text};")
+        return Value(f"{self._kept[value]}{place}", value.dtype, Level.LANE, self.phase)
 
     def remember(self, key: Hashable, make: Callable[[], Value]) -> Value:
         """What `make` gave for this key before, if that is still available."""

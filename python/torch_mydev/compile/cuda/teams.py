@@ -1,6 +1,7 @@
 """How the threads of a block share the rows of a reduction. Generated code calls this too, when sizes are dynamic."""
 
-BLOCK_THREADS = 256  # As in generated.cuh.
+BLOCK_THREADS = 256  # As in teams.cuh.
+_ENOUGH_THREADS = 1 << 17  # With their loads in flight, they keep the memory of the largest cards busy.
 # A thread keeps this many elements of each tensor in registers, at most.
 MAX_PERSISTENT_SHARE = 32
 
@@ -14,9 +15,12 @@ def row_team_size(rows: int, length: int) -> int:
     return min(BLOCK_THREADS, max(_power_of_two_from(-(-length // 8)), min(8, _power_of_two_from(length // 4))))
 
 
-def column_team_size(rows: int, length: int) -> int:
-    """The same where the rows are neighbours. A block takes a warp's width of them, or a sector's if they are few."""
-    if rows >= 65536:
-        return 1
-    rows_in_block = min(_power_of_two_from(rows), 32 if rows >= 2048 else 8)
-    return min(BLOCK_THREADS // rows_in_block, _power_of_two_from(length // 4))
+def column_team_size(rows: int, length: int, width: int = 1) -> int:
+    """The same where the rows are neighbours, and a team takes `width` of them.
+
+    A block takes a warp's width of rows, or a sector's if they are few.
+    """
+    teams = max(rows // width, 1)
+    teams_in_block = min(_power_of_two_from(teams), 32 if rows >= 2048 and width == 1 else 8)
+    sizes = _power_of_two_from(length // 4), _power_of_two_from(_ENOUGH_THREADS // teams)
+    return min(BLOCK_THREADS // teams_in_block, *sizes)
