@@ -96,9 +96,7 @@ __global__ void __launch_bounds__(kMaxPanelThreads)
         };
         for (int j = last + 1 + thread / 32; j < a.rows; j += blockDim.x / 32) {
           const TwoValues<T> factors = multipliers(j);
-          for (int i = j + thread % 32; i < a.rows; i += 32) {
-            a(i, j) -= a(i, k) * factors.first + a(i, last) * factors.second;
-          }
+          subtract_from_column(a, j, j, [&](int i) { return a(i, k) * factors.first + a(i, last) * factors.second; });
         }
         __syncthreads();
         for (int i = last + 1 + thread; i < a.rows; i += blockDim.x) {
@@ -133,7 +131,7 @@ __global__ void __launch_bounds__(32)
     if (lane == 0) swap_values(b(last), b(abs(pivot) - 1));
     __syncwarp();
     const TwoValues<T> known = {b(k), last == k ? T(0) : b(last)};
-    for (int i = last + 1 + lane; i < n; i += 32) b(i) -= a(i, k) * known.first + a(i, last) * known.second;
+    subtract_from_column(b, last + 1, 0, [&](int i) { return a(i, k) * known.first + a(i, last) * known.second; });
     __syncwarp();
     const TwoValues<T> divided = a.divide(k, order, known);
     if (lane < order) b(k + lane) = lane == 0 ? divided.first : divided.second;

@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kMaxPanelThreads)
       __syncthreads();
       for (int column = j + 1 + thread / 32; column < a.columns; column += blockDim.x / 32) {
         const T above = a(j, column);
-        for (int i = j + 1 + thread % 32; i < a.rows; i += 32) a(i, column) -= a(i, j) * above;
+        subtract_from_column(a, j + 1, column, [&](int i) { return a(i, j) * above; });
       }
       __syncthreads();
     }

@@ -78,6 +78,22 @@ MYDEV_INLINE Indexed<Real<T>> largest_in_column(const Matrix<T>& a, int first, i
   return block_reduce<Largest>(largest);
 }
 
+// a(i, column) -= term(i) from row `first` on, by one warp. The compiler would not move a load above an earlier store.
+template <class T, class Term>
+MYDEV_INLINE void subtract_from_column(const Matrix<T>& a, int first, int column, Term term) {
+  constexpr int kInFlight = 32 / sizeof(T);
+  int i = first + threadIdx.x % 32;
+  for (; i + 32 * (kInFlight - 1) < a.rows; i += 32 * kInFlight) {
+    T values[kInFlight];
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) values[k] = a(i + 32 * k, column) - term(i + 32 * k);
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) a(i + 32 * k, column) = values[k];
+  }
+#pragma unroll 1
+  for (; i < a.rows; i += 32) a(i, column) -= term(i);
+}
+
 template <class T>
 MYDEV_INLINE void swap_values(T& a, T& b) {
   const T old_a = a;

@@ -11,6 +11,7 @@ namespace {
 
 // How many reflectors are applied together.
 constexpr int64_t kReflectorGroup = 128;
+constexpr int64_t kMaxRowsForOneBlock = 4096;
 
 // With the vectors as the columns of V, and Y = diag(tau) adjoint(V), the reflectors' product is I - V inverse(U) Y,
 // where U is the unit upper triangle of Y V. Its adjoint has the conjugate tau and the lower triangle.
@@ -48,12 +49,50 @@ absl::Status Reflect(const Tensor& reflectors, const Tensor& tau, bool adjoint, 
   return absl::OkStatus();
 }
 
+// One block would take long over a tall panel. So its slices are factored as a batch, and then the stack of their
+// triangles.
+absl::Status FactorTallPanel(const Tensor& a, const Tensor& tau, Stream stream) {
+  constexpr int64_t kSliceRows = 256;
+  const int64_t batch = a.size(0), rows = a.size(1), n = a.size(2), slices = CeilDiv(rows, kSliceRows);
+  const DType dtype = a.dtype();
+  const auto joined = [&](const Tensor& parts) {
+    const Dims sizes = {batch, slices * parts.size(1), n};
+    return parts.AsStrided(sizes, ContiguousStrides(sizes));
+  };
+  MYDEV_ASSIGN_OR_RETURN(const Tensor factors, Empty({batch * slices, kSliceRows, n}, dtype, stream));
+  MYDEV_ASSIGN_OR_RETURN(const Tensor slice_tau, Empty({batch * slices, n}, dtype, stream));
+  MYDEV_RETURN_IF_ERROR(Copy(joined(factors).Narrow(1, 0, rows), a, stream));
+  MYDEV_RETURN_IF_ERROR(Fill(Trailing(joined(factors), rows, 0), int64_t{0}, stream));
+  MYDEV_RETURN_IF_ERROR(FactorQr(factors, slice_tau, stream));
+
+  MYDEV_ASSIGN_OR_RETURN(const Tensor triangles, Empty({batch * slices, n, n}, dtype, stream));
+  MYDEV_RETURN_IF_ERROR(Map({"qr.cuh", "upper_part", /*vectorize=*/false}, dtype, triangles,
+                            {factors.Narrow(1, 0, n), Operand::Offset({0, 1, -1})}, stream));
+  const Tensor stack = joined(triangles), top = a.Narrow(1, 0, n), below = Trailing(a, n, 0);
+  MYDEV_RETURN_IF_ERROR(FactorQr(stack, tau, stream));
+  MYDEV_RETURN_IF_ERROR(Copy(top, stack.Narrow(1, 0, n), stream));
+
+  MYDEV_RETURN_IF_ERROR(FormQ(stack, tau, stream));
+  MYDEV_ASSIGN_OR_RETURN(const Tensor q, Empty(factors.sizes(), dtype, stream));
+  MYDEV_RETURN_IF_ERROR(Copy(q.Narrow(1, 0, n), triangles, stream));
+  MYDEV_RETURN_IF_ERROR(Fill(Trailing(q, n, 0), int64_t{0}, stream));
+  MYDEV_RETURN_IF_ERROR(MultiplyByQ(factors, slice_tau, /*adjoint=*/false, q, stream));
+
+  const Tensor top_of_q = joined(q).Narrow(1, 0, n);
+  MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, GetKernel("qr.cuh", "recover_reflectors", dtype));
+  MYDEV_RETURN_IF_ERROR(
+      kernel.Launch(stream, {{batch}, {device::kPanelWidth}}, AsMatrices(top), AsMatrices(top_of_q), AsMatrices(tau)));
+  MYDEV_RETURN_IF_ERROR(Copy(below, joined(q).Narrow(1, n, rows - n), stream));
+  return SolveTriangular(top_of_q.Transpose(1, 2), Triangle::kLower, Diagonal::kStored, below.Transpose(1, 2), stream);
+}
+
 }  // namespace
 
 absl::Status FactorQr(const Tensor& a, const Tensor& tau, Stream stream) {
   if (a.numel() == 0) return absl::OkStatus();
   const int64_t count = tau.size(1);
   if (a.size(2) == count && count <= device::kPanelWidth) {
+    if (a.size(1) > kMaxRowsForOneBlock) return FactorTallPanel(a, tau, stream);
     MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, GetKernel("qr.cuh", "factor_qr", a.dtype()));
     return LaunchOnPanel(kernel, a, stream, AsMatrices(tau));
   }

@@ -41,11 +41,43 @@ __global__ void __launch_bounds__(kMaxPanelThreads) factor_qr(Matrices panels, b
         T dot = 0;
         for (int i = j + lane; i < a.rows; i += 32) dot += conj(v(i)) * a(i, column);
         dot = conj(tau) * warp_reduce<Sum<T>>(dot);
-        for (int i = j + lane; i < a.rows; i += 32) a(i, column) -= v(i) * dot;
+        subtract_from_column(a, j, column, [&](int i) { return v(i) * dot; });
       }
       __syncthreads();
     }
   });
+}
+
+// Finds the reflectors of a panel from its factors Q and R (Ballard and others, 2014). With signs S that keep the
+// pivots from being small, their vectors are the L of Q - S = L U, and the triangle that goes with them is S R. This
+// does the top square: that of the panel holds R, and that of Q is left with U. A block is a warp, with a lane for each
+// column.
+template <class T>
+__global__ void __launch_bounds__(kPanelWidth) recover_reflectors(Matrices tops, Matrices tops_of_q, Matrices taus) {
+  __shared__ SquareTile<T> lu;
+  const Matrix<T> top = matrix_at<T>(tops, blockIdx.x), q = matrix_at<T>(tops_of_q, blockIdx.x);
+  const int lane = threadIdx.x, n = q.rows;
+  q.for_each([&](int i, int j) { lu[i][j] = q(i, j); });
+  for (int j = 0; j < n; ++j) {
+    __syncwarp();
+    const Real<T> sign = -copysign(Real<T>(1), cast<Real<T>>(lu[j][j]));
+    const T pivot = lu[j][j] - T(sign);
+    if (lane > j && lane < n) top(lane, j) = lu[lane][j] = lu[lane][j] / pivot;
+    __syncwarp();
+    if (lane < j || lane >= n) continue;
+    top(j, lane) = top(j, lane) * sign;
+    q(j, lane) = lane == j ? pivot : lu[j][lane];
+    if (lane == j) {
+      matrix_at<T>(taus, blockIdx.x)(j) = pivot * -sign;
+    } else {
+      for (int i = j + 1; i < n; ++i) lu[i][lane] -= lu[i][j] * lu[j][lane];
+    }
+  }
+}
+
+template <class T>
+MYDEV_INLINE T upper_part(T element, int64_t below_diagonal) {
+  return below_diagonal > 0 ? T(0) : element;
 }
 
 // For the elementwise loop: an element of v, and of tau adjoint(v).

@@ -97,6 +97,11 @@ def qr(a):
     ]
 
 
+def reduced_qr(a):
+    q, r = linalg.qr(a)
+    return [distance(precise(q) @ precise(r), a), from_orthonormal(q)]
+
+
 def eigh(a):
     values, vectors = linalg.eigh(a)
     return [

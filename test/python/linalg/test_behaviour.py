@@ -70,6 +70,11 @@ def test_pivots_and_reflectors_are_lapacks():
     assert_matches_cpu(lambda a: (*linalg.lu_factor(a), *torch.geqrf(a), *linalg.ldl_factor(a)), noise(45, 45), **CLOSE)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.cfloat])
+def test_the_reflectors_of_a_tall_matrix_are_lapacks_too(dtype):
+    assert_matches_cpu(torch.geqrf, noise(2, 4200, 5, dtype=dtype), rtol=1e-4, atol=1e-5)
+
+
 def test_the_other_triangle_is_never_read():
     a = definite(40).masked_fill(torch.ones(40, 40).triu(1).bool(), torch.nan)
     for function in (linalg.cholesky, linalg.eigvalsh, lambda a: linalg.solve_triangular(a, a.tril(), upper=False)):
@@ -134,6 +139,7 @@ def test_info_names_the_first_bad_pivot_of_each_matrix(factor):
         (linalg.cholesky, torch.nan, "leading minor of order 36 is not positive-definite"),
         (linalg.inv, 0, "diagonal element 36 is zero"),
         (lambda a: linalg.solve(a, a), 0, "input matrix is singular"),
+        (lambda a: linalg.lstsq(a, a, driver="gels"), 0, r"does not have full rank \(error code: 36\)"),
         (linalg.svd, torch.nan, "contained non-finite values"),
         (linalg.svdvals, torch.inf, "contained non-finite values"),
         (linalg.eigh, torch.nan, "failed to converge"),

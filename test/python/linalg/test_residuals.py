@@ -61,6 +61,13 @@ def test_a_panel_may_exceed_shared_memory(device, name, shape):
     assert_near_lapack(name, matrix("plain", *shape, torch.float32), device)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("kind", ["ill-conditioned", "rank-deficient"])
+@pytest.mark.parametrize("shape", [(4099, 34), pytest.param((300_000, 4), marks=pytest.mark.slow)])
+def test_a_tall_panel_is_factored_in_slices(device, shape, kind, dtype):
+    assert_near_lapack("reduced_qr", matrix(kind, *shape, dtype), device)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "n"),

@@ -1,6 +1,7 @@
 // ATen's own lstsq refuses every driver but "gels" off the CPU.
 #include <ATen/ExpandUtils.h>
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/_linalg_check_errors.h>
 #include <ATen/ops/geqrf.h>
 #include <ATen/ops/linalg_svd.h>
 #include <ATen/ops/linalg_vector_norm.h>
@@ -17,11 +18,19 @@ namespace {
 
 using at::Tensor;
 
-// For matrices of full rank. Like CUDA's, it does not check that.
+// As in LAPACK, only an exact zero counts.
+void CheckFullRank(const Tensor& r) {
+  if (r.numel() == 0) return;
+  const auto [found, first] = (r.diagonal(0, -2, -1) == 0).max(-1);
+  at::_linalg_check_errors((found * (first + 1)).to(at::kInt).contiguous(), "torch.linalg.lstsq",
+                           /*is_matrix=*/r.dim() == 2);
+}
+
 Tensor LeastSquaresByQr(const Tensor& a, const Tensor& b) {
   const int64_t m = a.size(-2), n = a.size(-1);
   const auto [factors, tau] = at::geqrf(m >= n ? a : a.mH());
   const Tensor r = factors.slice(-2, 0, std::min(m, n));
+  CheckFullRank(r);
   const Tensor reflectors = factors.expand(BatchSizes(b, {-1, -1})), taus = tau.expand(BatchSizes(b, {-1}));
   if (m >= n) {
     Tensor x = at::ormqr(reflectors, taus, b, /*left=*/true, /*transpose=*/true).slice(-2, 0, n);
