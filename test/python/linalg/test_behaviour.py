@@ -118,6 +118,11 @@ def test_each_matrix_of_a_batch_is_squared_as_often_as_it_needs():
     assert_matches_cpu(linalg.matrix_exp, torch.stack([skew * 0, skew * 1e-3, skew * 30, skew * torch.nan]), **CLOSE)
 
 
+def test_the_exponential_of_halves_is_rounded_once(device):
+    a = noise(5, 5).half()
+    torch.testing.assert_close(a.to(device).matrix_exp().cpu(), a.double().matrix_exp().half())
+
+
 def test_a_linear_combination_of_matrices_matches_the_cpu():
     combine = torch._compute_linear_combination
     assert_matches_cpu(

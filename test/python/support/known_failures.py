@@ -18,6 +18,7 @@ class Failure(NamedTuple):
 TIED = Failure(
     CUDA, "PyTorch leaves open which of equal values gives its index; the CPU's choice is an unstable sort's"
 )
+NAN_REFERENCE = Failure(CUDA, "The CPU gives only NaNs; ours is the float64 result rounded, which overflows")
 WRONG_REFERENCE = Failure(EVERY, "The CPU's kernel ignores the strides of `out=`, and ours honours them")
 CPU_WORDING = Failure(
     CUDA, "A bad `dim` raises `narrow`'s `IndexError`, where OpInfo expects the CPU kernel's assertion"
@@ -26,6 +27,7 @@ CPU_WORDING = Failure(
 # By the test's name, with its parameters.
 KNOWN_FAILURES: dict[str, Failure] = {
     "test_entry[kthvalue-int64]": TIED,
+    "test_entry[matrix_exp-float16]": NAN_REFERENCE,
     "test_entry[mode-bfloat16]": TIED,
     "test_entry[mode-bool]": TIED,
     "test_entry[mode-float16]": TIED,
