@@ -8,12 +8,15 @@
 #include "csrc/cuda/pointwise/elementwise.h"
 #include "csrc/cuda/pointwise/layout.h"
 #include "csrc/cuda/sparse/sparse_product_params.h"
+#include "csrc/runtime/memory.h"
 
 namespace mydev::cuda {
 namespace {
 
 constexpr std::string_view kSparseFile = "sparse_product.cuh";
 constexpr int64_t kTermsPerLane = 4;
+constexpr int64_t kShortestLongRow = int64_t{4} * device::kSparseSegment;
+constexpr int64_t kIndexedBytes = 16;
 
 absl::StatusOr<device::ErrorSink> BadStartSink(Stream stream) {
   return GetErrorSink(stream, absl::StatusCode::kOutOfRange,
@@ -44,6 +47,28 @@ LaunchShape GroupsOfLanes(int64_t count, int log_lanes) {
   return {{CeilDiv(count, device::kSparseThreads >> log_lanes)}, {device::kSparseThreads}};
 }
 
+// `combiner` names a template of combiners.cuh.
+absl::Status CombineTerms(std::string_view combiner, int64_t state_bytes, const CompressedRows& matrix,
+                          const Tensor& dense, const Tensor& out, void* chosen, Stream stream) {
+  if (out.numel() == 0) return absl::OkStatus();
+  MYDEV_ASSIGN_OR_RETURN(const device::SparseRows rows, Describe(matrix, stream));
+  const int64_t features = out.size(1);
+  const bool may_have_long_rows = std::min(rows.entries, rows.width) >= kShortestLongRow;
+  const int64_t segments = may_have_long_rows ? rows.entries / device::kSparseSegment : 0;
+  MYDEV_ASSIGN_OR_RETURN(const BufferPtr states, AllocateBuffer(segments * features * state_bytes, stream));
+  const auto launch = [&](std::string_view name, int64_t lines, int64_t usual_entries) -> absl::Status {
+    MYDEV_ASSIGN_OR_RETURN(const Kernel kernel, GetKernel(kSparseFile, name, Instantiate(combiner, out.dtype()),
+                                                          dense.dtype(), matrix.columns.dtype()));
+    // What the features leave of a warp shares a line's entries.
+    const int log_lanes = LogLanes(std::min(kWarp / features, usual_entries));
+    return kernel.Launch(
+        stream, GroupsOfLanes(lines * features, log_lanes),
+        device::SparseProduct{rows, dense.data(), features, log_lanes, states->data(), out.data(), chosen});
+  };
+  if (segments > 0) MYDEV_RETURN_IF_ERROR(launch("combine_segments", segments, device::kSparseSegment));
+  return launch("sparse_times_dense", rows.height, rows.entries / rows.height);
+}
+
 }  // namespace
 
 absl::Status CheckStarts(const Tensor& starts, int64_t entries, Stream stream) {
@@ -66,25 +91,12 @@ absl::Status CheckSparseIndices(const Tensor& indices, int64_t size, Stream stre
 }
 
 absl::Status SparseTimesDense(const CompressedRows& matrix, const Tensor& dense, const Tensor& out, Stream stream) {
-  if (out.numel() == 0) return absl::OkStatus();
-  MYDEV_ASSIGN_OR_RETURN(const device::SparseRows rows, Describe(matrix, stream));
-  MYDEV_ASSIGN_OR_RETURN(const Kernel kernel,
-                         GetKernel(kSparseFile, "sparse_times_dense", out.dtype(), matrix.columns.dtype()));
-  // What the features leave of a warp shares the row's entries.
-  const int64_t features = out.size(1);
-  const int log_lanes = LogLanes(std::min(kWarp / features, rows.entries / rows.height));
-  return kernel.Launch(stream, GroupsOfLanes(out.numel(), log_lanes), rows, dense.data(), features, log_lanes,
-                       out.data());
+  return CombineTerms("Sum", out.element_size(), matrix, dense, out, nullptr, stream);
 }
 
 absl::Status ExtremeTerms(const CompressedRows& matrix, const Tensor& dense, bool largest, const Tensor& out,
                           const Tensor& chosen, Stream stream) {
-  MYDEV_ASSIGN_OR_RETURN(const device::SparseRows rows, Describe(matrix, stream));
-  const std::string function = Instantiate("extreme_term", matrix.columns.dtype(), largest);
-  return Map({kSparseFile, function}, DType::kInt64, out,
-             {Operand::Struct("SparseRows", rows), Operand::Offset({1, 0}),
-              Operand::Address(dense.AsStrided({out.size(1)}, {1})), out.size(1), Operand::Result(chosen)},
-             stream);
+  return CombineTerms(largest ? "ArgMax" : "ArgMin", kIndexedBytes, matrix, dense, out, chosen.data(), stream);
 }
 
 absl::Status SampledProduct(const Tensor& left, const Tensor& right, const CompressedRows& out, Stream stream) {

@@ -1,4 +1,5 @@
 // Products of sparse and dense matrices. All tensors are contiguous. A bad index is logged as a device error.
+// Results have the factors' compute type, so that a scale or a mean cannot come after an overflow.
 #pragma once
 
 #include "csrc/core/status.h"

@@ -38,7 +38,8 @@ def test_each_layout_multiplies_from_either_side(layout, features):
     def multiply(matrix, right, left, bias):
         into = right.new_empty(0)
         torch.mm(matrix, right, out=into)
-        return [into, left @ matrix, torch.addmm(bias, matrix, right, beta=0.5, alpha=-2), matrix @ right.sum(1)]
+        vectors = matrix @ right.sum(1), torch.addmv(left.sum(0), matrix, right.sum(1), alpha=3)
+        return [into, left @ matrix, torch.addmm(bias, matrix, right, beta=0.5, alpha=-2), vectors]
 
     others = noise(features, 90).t(), noise(features, 6), noise(features)
     assert_same_as_dense(multiply, holey(6, 90), layout, *others, rtol=1e-5, atol=1e-4)
@@ -59,9 +60,51 @@ def test_repeated_entries_add_up_and_int32_indices_serve():
     def multiply(indices, values, dense):
         coo = torch.sparse_coo_tensor(indices, values, (3, 4))
         csr = torch.sparse_csr_tensor(indices.new_tensor([0, 1, 1, 4]).int(), indices[0].int(), values, (3, 4))
-        return coo @ dense, csr @ dense, dense[:3].clone().addmm_(coo, dense), torch.addmv(values[:3], csr, values)
+        added = dense[:3].clone().addmm_(coo, dense), torch.addmv(values[:3], csr, values)
+        return coo @ dense, csr @ dense, added, torch.sparse.mm(csr, dense, "amax")
 
     assert_matches_cpu(multiply, torch.tensor([[2, 0, 2, 0], [1, 3, 1, 0]]), noise(4), noise(4, 2))
+
+
+@pytest.mark.parametrize("features", [1, 33])
+@pytest.mark.parametrize("reduce", ["sum", "amax"])
+def test_long_rows_count_each_entry_once_wherever_they_start_and_end(reduce, features):
+    lengths = torch.tensor([1024, 3, 0, 4200, 917, 2048, 1500, 1])
+    matrix = noise(8, 4200, dtype=torch.uint8).add(1.0) * (torch.arange(4200) < lengths[:, None])
+    dense = torch.randperm(4200 * features).view(4200, -1).double()
+    assert_matches_cpu(
+        lambda a, b: torch.sparse.mm(a.to_sparse_csr(), b, reduce), matrix.double(), dense, rtol=0, atol=0
+    )
+
+
+def test_a_hub_among_short_rows_keeps_its_precision(device):
+    size = 50_000
+    edges = torch.stack([torch.zeros(size, dtype=torch.int64), torch.arange(size)])
+    hub = torch.sparse_coo_tensor(edges, torch.full((size,), 0.1), (size, size), is_coalesced=True)
+    assert (hub.to(device) @ torch.ones(size, device=device))[0].item() == pytest.approx(size / 10, rel=1e-6)
+
+
+def test_halves_are_scaled_before_they_can_overflow(device):
+    ones, large = (torch.full((64, 64), value, dtype=torch.float16, device=device) for value in (1, 2048))
+    matrix = ones.to_sparse_csr()
+    assert torch.addmm(ones, matrix, large, beta=0, alpha=1 / 64).equal(large)
+    assert torch.sparse.mm(matrix, large, "mean").equal(large)
+    assert torch.sparse.sampled_addmm(matrix, ones, large, beta=0, alpha=1 / 64).to_dense().equal(large)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "amax"])
+def test_aggregations_of_halves_give_halves(reduce):
+    arguments = holey(6, 9).sign().bfloat16().requires_grad_(), noise(9, 4, dtype=torch.bfloat16).requires_grad_()
+    assert_matches_cpu(lambda a, b: torch.sparse.mm(a.to_sparse_csr(), b, reduce), *arguments, rtol=0.02, atol=0.02)
+
+
+def test_columns_may_come_in_any_order_within_a_row(device):
+    starts, columns = torch.tensor([0, 3, 4], device=device), torch.tensor([2, 0, 1, 1], device=device)
+    weights = noise(4).to(device).requires_grad_()
+    matrix = torch.sparse_csr_tensor(starts, columns, weights, (2, 3))
+    torch.sparse.mm(matrix, torch.tensor([[10.0], [11.0], [12.0]], device=device)).sum().backward()
+    assert weights.grad.tolist() == [12, 10, 11, 11]
+    assert matrix.detach().sparse_mask(matrix.detach()).values().equal(weights)
 
 
 def test_batches_of_coo_matrices_multiply():

@@ -25,6 +25,7 @@ void CheckFactors(const char* name, const at::Tensor& left, const at::Tensor& ri
               left.scalar_type(), " and ", right.scalar_type());
 }
 
+// This and the next two give what SparseMatrix::Times does, unrounded.
 at::Tensor Multiply(const at::Tensor& left, const at::Tensor& right) {
   CheckFactors("mm()", left, right, 2);
   if (IsDense(right)) return SparseMatrix::Of(left).Times(right);
@@ -52,15 +53,21 @@ at::Tensor MultiplyBatches(const at::Tensor& left, const at::Tensor& right) {
 }
 
 template <auto kMultiply>
+at::Tensor Product(const at::Tensor& left, const at::Tensor& right) {
+  return kMultiply(left, right).to(left.scalar_type());
+}
+
+template <auto kMultiply>
 at::Tensor AddProduct(const at::Tensor& self, const at::Tensor& left, const at::Tensor& right, const at::Scalar& beta,
                       const at::Scalar& alpha) {
   RequireDenseResult(IsDense(self));
   at::Tensor product = kMultiply(left, right);
-  TORCH_CHECK(self.dtype() == product.dtype() && at::is_expandable_to(self.sizes(), product.sizes()),
-              "Expected 'self' to have the product's dtype and to broadcast to its sizes, ", product.scalar_type(),
+  TORCH_CHECK(self.dtype() == left.dtype() && at::is_expandable_to(self.sizes(), product.sizes()),
+              "Expected 'self' to have the product's dtype and to broadcast to its sizes, ", left.scalar_type(),
               product.sizes(), ", but got ", self.scalar_type(), self.sizes());
   if (!alpha.equal(1)) product.mul_(alpha);
-  return beta.equal(0) ? product : product.add_(self, beta);
+  if (!beta.equal(0)) product.add_(self, beta);
+  return product.to(self.scalar_type());
 }
 
 // The out= form of `compute`.
@@ -85,16 +92,17 @@ MYDEV_CUDA_OPS(table) {
   OpTable& coo = OpTable::For(c10::DispatchKey::Sparse);
   OpTable& compressed = OpTable::For(c10::DispatchKey::SparseCsr);
   for (OpTable* layout : {&coo, &compressed}) {
-    layout->Add("mm", &Multiply);
-    layout->Add("mm.out", WithOut(&Multiply));
+    layout->Add("mm", &Product<&Multiply>);
+    layout->Add("mm.out", WithOut(&Product<&Multiply>));
     layout->Add("addmm", &AddProduct<&Multiply>);
     layout->Add("addmm.out", WithOut(&AddProduct<&Multiply>));
+    layout->Add("addmv", &AddProduct<&MultiplyVector>);
+    layout->Add("addmv.out", WithOut(&AddProduct<&MultiplyVector>));
   }
   coo.Add("addmm_", &AddProductInPlace);
-  coo.Add("mv", &MultiplyVector);
-  coo.Add("bmm", &MultiplyBatches);
-  coo.Add("bmm.out", WithOut(&MultiplyBatches));
-  compressed.Add("addmv.out", WithOut(&AddProduct<&MultiplyVector>));
+  coo.Add("mv", &Product<&MultiplyVector>);
+  coo.Add("bmm", &Product<&MultiplyBatches>);
+  coo.Add("bmm.out", WithOut(&Product<&MultiplyBatches>));
 }
 
 }  // namespace torch_mydev

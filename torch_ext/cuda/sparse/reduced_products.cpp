@@ -1,4 +1,5 @@
 // torch.sparse.mm with `reduce`: the aggregations of graph networks.
+#include <ATen/OpMathType.h>
 #include <ATen/ops/_sparse_csr_tensor_unsafe.h>
 #include <ATen/ops/constant_pad_nd.h>
 
@@ -36,12 +37,15 @@ TensorPair ReducedProduct(const at::Tensor& self, const at::Tensor& dense, std::
   const ReductionType reduction = CheckedReduction(self, dense, name);
   const SparseMatrix matrix = SparseMatrix::Of(self);
   const at::ScalarType index_type = matrix.columns.scalar_type();
-  if (!IsExtreme(reduction)) return {PerEntryIfMean(reduction, matrix.Times(dense), self), NewTensor({0}, index_type)};
-  const at::Tensor out = NewTensor({self.size(0), dense.size(1)}, dense.scalar_type());
+  const at::ScalarType type = dense.scalar_type();
+  if (!IsExtreme(reduction)) {
+    return {PerEntryIfMean(reduction, matrix.Times(dense), self).to(type), NewTensor({0}, index_type)};
+  }
+  const at::Tensor out = NewTensor({self.size(0), dense.size(1)}, at::toOpMathType(type));
   const at::Tensor chosen = NewTensor(out.sizes(), index_type);
   Check(mydev::cuda::ExtremeTerms(matrix.Operand(), In(dense.contiguous()), reduction == ReductionType::MAX, Out(out),
                                   Out(chosen), OpStream()));
-  return {out, chosen};
+  return {out.to(type), chosen};
 }
 
 TensorPair ReducedProductGrads(const at::Tensor& self, const at::Tensor& grad, const at::Tensor& dense,
@@ -67,8 +71,8 @@ TensorPair ReducedProductGrads(const at::Tensor& self, const at::Tensor& grad, c
     }
   } else {
     const at::Tensor shares = PerEntryIfMean(reduction, grad, self);
-    if (wanted[0]) values_grad = SampledValues(self, shares, dense.t());
-    if (wanted[1]) dense_grad = SparseMatrix::Of(self, /*transposed=*/true).Times(shares);
+    if (wanted[0]) values_grad = SampledValues(self, shares, dense.t()).to(grad.scalar_type());
+    if (wanted[1]) dense_grad = SparseMatrix::Of(self, /*transposed=*/true).Times(shares).to(grad.scalar_type());
   }
   if (!wanted[0]) return {at::Tensor(), dense_grad};
   return {at::_sparse_csr_tensor_unsafe(self.crow_indices().clone(), self.col_indices().clone(), values_grad,

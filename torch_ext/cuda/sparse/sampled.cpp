@@ -61,7 +61,7 @@ at::Tensor& SampledAddmmOut(const at::Tensor& self, const at::Tensor& left, cons
   return out.copy_(result);
 }
 
-// Each entry's place in its matrix, counting along the compressed rows or columns. They rise.
+// Each entry's place in its matrix, counting along the compressed rows or columns.
 at::Tensor PlacesOf(const at::Tensor& sparse) {
   const auto [starts, plain] = at::sparse_csr::getCompressedPlainIndices(sparse);
   const int64_t line = sparse.size(sparse.layout() == at::kSparseCsr ? -1 : -2);
@@ -78,9 +78,11 @@ at::Tensor MaskCompressed(const at::Tensor& self, const at::Tensor& mask) {
   const auto result = [&](const at::Tensor& values) { return PatternWith(mask, mask.sizes(), values); };
   if (is_dense) return result((mask.layout() == at::kSparseCsr ? self : self.mT()).flatten(-2).gather(-1, wanted));
   if (self._nnz() == 0) return result(self.values().new_zeros(wanted.sizes()));
-  const at::Tensor held = PlacesOf(self);
+  // The products take a row's entries in any order, so their gradients come in any order too.
+  const auto [held, order] = PlacesOf(self).sort();
   const at::Tensor nearest = at::searchsorted(held, wanted).clamp_max_(self._nnz() - 1);
-  return result(self.values().gather(-1, nearest).masked_fill_(held.gather(-1, nearest).ne(wanted), 0));
+  const at::Tensor is_absent = held.gather(-1, nearest).ne(wanted);
+  return result(self.values().gather(-1, order.gather(-1, nearest)).masked_fill_(is_absent, 0));
 }
 
 }  // namespace

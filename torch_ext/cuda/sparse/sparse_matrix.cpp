@@ -1,5 +1,6 @@
 #include "torch_ext/cuda/sparse/sparse_matrix.h"
 
+#include <ATen/OpMathType.h>
 #include <ATen/SparseCsrTensorUtils.h>
 #include <ATen/ops/_convert_indices_from_coo_to_csr.h>
 #include <ATen/ops/arange.h>
@@ -95,7 +96,7 @@ mydev::cuda::CompressedRows SparseMatrix::Operand() const {
 }
 
 at::Tensor SparseMatrix::Times(const at::Tensor& dense) const {
-  at::Tensor out = NewTensor({starts.numel() - 1, dense.size(1)}, dense.scalar_type());
+  at::Tensor out = NewTensor({starts.numel() - 1, dense.size(1)}, at::toOpMathType(dense.scalar_type()));
   Check(mydev::cuda::SparseTimesDense(Operand(), In(dense.contiguous()), Out(out), OpStream()));
   return out;
 }
@@ -104,8 +105,8 @@ at::Tensor SampledValues(const at::Tensor& pattern, const at::Tensor& left, cons
   const at::Tensor columns = pattern.col_indices();
   CheckCompressedParts(pattern.crow_indices(), columns, pattern.values(), left.sizes().slice(0, left.dim() - 2),
                        left.size(-2), {});
-  const SparseMatrix out{pattern.crow_indices(), columns, NewTensor(columns.sizes(), left.scalar_type()),
-                         right.size(-1)};
+  const SparseMatrix out{pattern.crow_indices(), columns,
+                         NewTensor(columns.sizes(), at::toOpMathType(left.scalar_type())), right.size(-1)};
   Check(mydev::cuda::SampledProduct(In(left.contiguous()), In(right.mT().contiguous()), out.Operand(), OpStream()));
   return out.values;
 }

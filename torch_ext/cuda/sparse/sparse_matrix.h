@@ -1,4 +1,5 @@
 // A sparse matrix of any layout, in the one form that the kernels take. Nothing here waits for the device.
+// Products of halves are float32, for the caller to scale and then round.
 #pragma once
 
 #include <ATen/core/Tensor.h>
