@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from torch_mydev import device
 from torch_mydev.patches import Function, patch
@@ -44,6 +45,7 @@ def _step_of(processor: Any) -> str | None:
         and isinstance(getattr(processor, step), int | float)
         and getattr(processor, "filter_value", -math.inf) == -math.inf
         and getattr(processor, "min_tokens_to_keep", 1) == 1
+        and getattr(processor, "top_p", 0) < 1  # To the kernel, 1 means no such step.
     )
     return step if is_plain else None
 
@@ -55,6 +57,8 @@ def _suits_the_kernel(scores: Any) -> bool:
         and scores.dtype == torch.float32
         and scores.dim() == 2
         and not scores.requires_grad
+        and not torch._C._are_functorch_transforms_active()
+        and forward_ad.unpack_dual(scores).tangent is None
     )
 
 

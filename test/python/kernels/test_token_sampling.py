@@ -7,6 +7,7 @@ import torch
 import transformers
 from counting import count
 from cpu_reference import noise
+from torch.autograd import forward_ad
 from transformers import LogitsProcessorList, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 pytestmark = pytest.mark.cuda_engine
@@ -62,6 +63,20 @@ def test_other_processors_orders_and_settings_keep_their_meaning(device):
         [lambda _, scores: scores.double(), TopKLogitsWarper(9)],
     ):
         assert_same_scores(LogitsProcessorList(processors), noise(50, 2).t(), device)
+
+
+def test_a_top_p_of_one_drops_what_has_no_probability(device):
+    assert_same_scores(warpers(top_p=1.0), torch.tensor([[0.0, -200.0, -30.0]]), device)
+
+
+def test_tangents_pass_through(device):
+    def truncate(logits):
+        return warpers(0.5, 2)(None, logits)
+
+    logits, ones = torch.tensor([[1.0, 3.0, 2.0]], device=device), torch.ones(1, 3, device=device)
+    assert torch.func.jvp(truncate, (logits,), (ones,))[1].tolist() == [[0, 2, 2]]
+    with forward_ad.dual_level():
+        assert forward_ad.unpack_dual(truncate(forward_ad.make_dual(logits, ones))).tangent.tolist() == [[0, 2, 2]]
 
 
 def test_generate_samples_from_the_scores_that_it_returns(device):
