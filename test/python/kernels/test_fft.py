@@ -83,6 +83,14 @@ def test_stft_takes_float16(device):
     assert relative_error(actual, torch.stft(wave.float(), 64, window=window.float(), return_complex=True)) < 2e-3
 
 
+@pytest.mark.filterwarnings("ignore:ComplexHalf support")
+def test_torch_fft_refuses_float16_and_takes_complex32(device):
+    signal = noise(48).half()
+    with pytest.raises(RuntimeError, match="Unsupported dtype Half"):
+        fft.rfft(signal[:32].to(device))
+    assert relative_error(fft.fft(signal.to(device, torch.complex32)), fft.fft(signal.float())) < 1e-3
+
+
 @pytest.mark.simulator
 def test_a_transform_that_fits_in_a_block_moves_its_data_once():
     counts = count(fft.rfft, noise(16, 400))
