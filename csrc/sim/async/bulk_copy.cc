@@ -17,6 +17,7 @@ void CommitBulkGroup(Warp& warp, const Step& /*step*/) {
 
 void WaitForBulkGroups(Warp& warp, const Step& step) {
   warp.block->races.WaitForAsyncGroups(warp, step.immediate, RaceDetector::Access::kBulkRead);
+  if (step.mode == 0) warp.block->races.FinishBulkStores(warp, step.immediate);
 }
 
 void DecodeBulkCommit(Decoder& d) {
@@ -26,9 +27,11 @@ void DecodeBulkCommit(Decoder& d) {
 
 void DecodeBulkWait(Decoder& d) {
   d.RequireTarget(90);
-  d.Take("read");
+  const bool only_reads = d.Take("read");
   const int64_t allowed_pending = d.Immediate(0, 0, INT32_MAX);
-  if (d.kernel().strict) d.Emit(WaitForBulkGroups, {}, {}).immediate = allowed_pending;
+  if (!d.kernel().strict) return;
+  d.Emit(WaitForBulkGroups, {}, {}).immediate = allowed_pending;
+  d.last_step().mode = only_reads ? 1 : 0;
 }
 
 // The rank of the tensor, or 0 for a plain copy.

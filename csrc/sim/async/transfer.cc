@@ -105,6 +105,12 @@ void Transfer::ReadShared(uint32_t bytes, uint32_t alignment, uint32_t swizzle_b
                           is_in_group ? RaceDetector::Access::kBulkRead : RaceDetector::Access::kRead);
 }
 
+void Transfer::WriteGlobal(uint64_t address, std::span<const char> bytes) {
+  const Access access{Space::kGlobal, options_.reduction.operation != Reduction::kNone, true};
+  options_.reduction.Apply(Translate(warp_, step_, lane_, address, bytes.size(), access), bytes);
+  if (warp_.block->kernel->strict) warp_.block->races.OnBulkStore(warp_, step_, lane_, address, bytes.size());
+}
+
 void Transfer::WriteShared(uint32_t alignment, uint32_t swizzle_bytes) {
   const auto bytes = static_cast<uint32_t>(buffer_.size());
   for (const int rank : LanesOf(options_.multicast ? Get<uint32_t>(kBlockMask) & 0xffff : 1)) {
@@ -138,8 +144,7 @@ void Transfer::CopyToShared() {
 void Transfer::CopyToGlobal() {
   if (Size() == 0) return;
   ReadShared(Size(), kPieceBytes, kPieceBytes);
-  const Access access{Space::kGlobal, options_.reduction.operation != Reduction::kNone, true};
-  options_.reduction.Apply(Translate(warp_, step_, lane_, Aligned(kTarget, kPieceBytes), Size(), access), buffer_);
+  WriteGlobal(Aligned(kTarget, kPieceBytes), buffer_);
 }
 
 void Transfer::LoadTile() {
@@ -157,16 +162,14 @@ void Transfer::LoadTile() {
 
 void Transfer::StoreTile() {
   const TensorMap map = ReadMap(kTarget);
-  const Reduction reduction{options_.reduction.operation, TypeOfElements(map)};
-  if (!reduction.SuitsType()) Refuse("the reduction does not suit the elements of the tensor map");
+  options_.reduction.type = TypeOfElements(map);
+  if (!options_.reduction.SuitsType()) Refuse("the reduction does not suit the elements of the tensor map");
   for (int axis = 0; axis < options_.count; ++axis) {
     if (Get<int32_t>(kSize + axis) < 0) Refuse("a box that is stored starts at a negative coordinate");
   }
   ReadShared(BoxBytes(map), kTileAlignment, map.swizzle_bytes());
-  const Access access{Space::kGlobal, reduction.operation != Reduction::kNone, true};
-  ForEachRow(map, [&](size_t offset, uint64_t address, uint32_t bytes) {
-    reduction.Apply(Translate(warp_, step_, lane_, address, bytes, access), {&buffer_[offset], bytes});
-  });
+  ForEachRow(map,
+             [&](size_t offset, uint64_t address, uint32_t bytes) { WriteGlobal(address, {&buffer_[offset], bytes}); });
 }
 
 void Transfer::StoreValues() {

@@ -45,6 +45,7 @@ class Transfer {
   template <class Visit>
   void ForEachRow(const TensorMap& map, Visit visit) const;
   void ReadShared(uint32_t bytes, uint32_t alignment, uint32_t swizzle_bytes);
+  void WriteGlobal(uint64_t address, std::span<const char> bytes);
   void WriteShared(uint32_t alignment, uint32_t swizzle_bytes);
 
   Warp& warp_;

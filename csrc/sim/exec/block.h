@@ -36,7 +36,7 @@ constexpr LaneMask LaneBit(int lane) { return LaneMask{1} << lane; }
 inline constexpr int kWarpsInWarpgroup = 4;
 inline constexpr int kNamedBarriers = 16;
 inline constexpr uint32_t kReservedSharedBytes = 1024;
-// A shared::cluster address has 1 + the rank of its block above this bit, or 0 there for the thread's own block.
+// In a cluster, a shared address has 1 + the rank of its block from this bit on; 0 there means the thread's own block.
 inline constexpr int kClusterRankShift = 24;
 // A loop that has polled memory this often lets the other lanes and warps run, since it may be waiting for them.
 inline constexpr uint32_t kPollsBeforeYield = 256;

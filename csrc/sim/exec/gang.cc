@@ -96,6 +96,7 @@ void Gang::Prepare(const Launch& launch, const Environment& environment) {
     blocks_[i].Prepare(launch, environment);
     blocks_[i].cluster = blocks().subspan(i - i % cluster_size, cluster_size);
     blocks_[i].cluster_extents = extents;
+    if (cluster_size > 1) blocks_[i].shared.base = (i % cluster_size + 1) << kClusterRankShift;
   }
 }
 

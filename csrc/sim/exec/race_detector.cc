@@ -27,6 +27,7 @@ void RaceDetector::StartBlock(uint64_t shared_bytes, uint32_t granule, uint32_t 
   for (Thread& thread : threads_) {
     for (Queue& queue : thread.queues) queue.copies.clear();
   }
+  bulk_stores_.clear();
   clocks.StartBlock(warps);
   block_start_time_ = block_barrier_time_ = clocks.Tick();
 }
@@ -79,6 +80,32 @@ void RaceDetector::OnBulkWrite(const Warp& warp, const Step& step, int lane, uin
                     static_cast<uint32_t>(&step - warp.block->kernel->steps.data()),
                     static_cast<uint16_t>(warp.Thread(lane)), Access::kBulkWrite};
   for (Cell& cell : CellsOf(offset, bytes)) cell = {.write = event};
+}
+
+void RaceDetector::OnBulkStore(const Warp& warp, const Step& step, int lane, uint64_t address, uint32_t bytes) {
+  const int thread = warp.Thread(lane);
+  bulk_stores_[address + bytes] = {address, QueueOf(thread, Access::kBulkRead).committed_groups,
+                                   static_cast<uint32_t>(&step - warp.block->kernel->steps.data()), thread};
+}
+
+void RaceDetector::FinishBulkStores(const Warp& warp, uint64_t allowed_pending) {
+  std::erase_if(bulk_stores_, [&](const auto& entry) {
+    const BulkStore& store = entry.second;
+    return store.thread / kLanes == warp.index && (warp.active & LaneBit(store.thread % kLanes)) != 0 &&
+           QueueOf(store.thread, Access::kBulkRead).committed_groups - store.group > allowed_pending;
+  });
+}
+
+void RaceDetector::CheckGlobalRead(const Warp& warp, const Step& step, int lane, uint64_t address,
+                                   uint32_t bytes) const {
+  const auto found = bulk_stores_.upper_bound(address);
+  if (found == bulk_stores_.end() || found->second.start >= address + bytes) return;
+  const Block& block = *warp.block;
+  Fault(
+      warp, step, lane, CUDA_ERROR_LAUNCH_FAILED,
+      Concat("address ", Hex(address), DescribeArgument(*block.launch, *block.environment.memory, address, ", "),
+             " is read before ", DescribeThread(*block.launch, found->second.thread),
+             " has waited, without .read, for its cp.async.bulk of ", DescribeStep(*block.kernel, found->second.step)));
 }
 
 void RaceDetector::SignalAsyncWrites(int thread, uint32_t mbarrier) {

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -42,6 +43,10 @@ class RaceDetector {
   void Check(const Warp& warp, const Step& step, int lane, uint32_t offset, uint32_t bytes, Access access);
   // A bulk copy that completes on an mbarrier of this block. The warp may be of another block in the cluster.
   void OnBulkWrite(const Warp& warp, const Step& step, int lane, uint32_t offset, uint32_t bytes, uint32_t mbarrier);
+  // The global bytes that a bulk copy writes, which the block may not read until the thread has waited for all of it.
+  void OnBulkStore(const Warp& warp, const Step& step, int lane, uint64_t address, uint32_t bytes);
+  void FinishBulkStores(const Warp& warp, uint64_t allowed_pending);
+  void CheckGlobalRead(const Warp& warp, const Step& step, int lane, uint64_t address, uint32_t bytes) const;
   // Lets the thread's cp.async so far complete on an mbarrier too.
   void SignalAsyncWrites(int thread, uint32_t mbarrier);
 
@@ -77,6 +82,12 @@ class RaceDetector {
     uint32_t group;
     uint64_t time;
   };
+  struct BulkStore {
+    uint64_t start;
+    uint32_t group;
+    uint32_t step;
+    int thread;
+  };
   struct Queue {
     uint32_t committed_groups = 0;
     std::vector<AsyncCopy> copies;
@@ -98,7 +109,8 @@ class RaceDetector {
 
   std::vector<Cell> cells_;
   std::vector<Thread> threads_;
-  std::array<Handover, 32> handovers_;  // For each warp.
+  std::map<uint64_t, BulkStore> bulk_stores_;  // By their ends.
+  std::array<Handover, 32> handovers_;         // For each warp.
   int granule_shift_ = 0;
   uint64_t block_start_time_ = 0;
   uint64_t block_barrier_time_ = 0;

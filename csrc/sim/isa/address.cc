@@ -146,7 +146,8 @@ void Resolve(Warp& warp, const Step& step) {
   } else {
     found = FindWindow(warp, first, access);
   }
-  if (!Holds(*window, first, bytes) || (sizeof(T) == 4 && window->base != 0)) return ResolveOneByOne<T>(warp, step);
+  if (!Holds(*window, first, bytes) || (sizeof(T) == 4 && window->base > UINT32_MAX))
+    return ResolveOneByOne<T>(warp, step);
 
   const auto base = static_cast<T>(window->base);
   const auto last_offset = static_cast<T>(window->size - bytes);

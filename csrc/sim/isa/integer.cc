@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "csrc/sim/isa/float.h"
 #include "csrc/sim/isa/integer.h"
 
 namespace mydev::sim {
@@ -46,8 +47,26 @@ Value AddWithCarry(Decoder& d, Type type, Value a, Value b, bool subtract, bool 
   });
 }
 
+// If the type is .s16x2 or .u16x2, writes operation(type, a, b) for each half, as 32-bit values, and returns true.
+template <class Operation>
+bool DecodeIntegerPair(Decoder& d, Operation operation) {
+  const int pair = d.TakeOneOf({"s16x2", "u16x2"});
+  if (pair < 0) return false;
+  d.RequireTarget(90);
+  const Type half{pair == 0 ? Type::kSigned : Type::kUnsigned, 2};
+  const Type whole = pair == 0 ? kS32 : kU32;
+  const auto high = [&](size_t index) {
+    return d.Resize(d.Map([](uint32_t x) { return x >> 16; }, d.Read(index, kU32)), half, Width::k32);
+  };
+  const Value low = operation(whole, d.ReadExtended(1, half), d.ReadExtended(2, half));
+  d.Write(0, kU32, PackPair(d, low, operation(whole, high(1), high(2)), 16));
+  return true;
+}
+
 template <bool kSubtract, bool kCarryIn>
 void DecodeAdd(Decoder& d) {
+  if (!kSubtract && !kCarryIn && DecodeIntegerPair(d, [&](Type type, Value a, Value b) { return Add(d, type, a, b); }))
+    return;
   const Type type = TakeIntegerType(d);
   const Value a = d.Read(1, type);
   const Value b = d.Read(2, type);
@@ -144,13 +163,16 @@ Value Extreme(Decoder& d, Type type, Value a, Value b, bool maximum) {
 
 template <bool kMaximum>
 void DecodeExtreme(Decoder& d) {
+  const bool relu = d.Take("relu");
+  if (relu) d.RequireTarget(90);
+  const auto choose = [&](Type type, Value a, Value b) {
+    d.Require(!relu || type == kS32);
+    const Value result = Extreme(d, type, a, b, kMaximum);
+    return relu ? Extreme(d, type, result, d.Constant(0), true) : result;
+  };
+  if (DecodeIntegerPair(d, choose)) return;
   const Type type = TakeIntegerType(d);
-  Value result = Extreme(d, type, d.ReadExtended(1, type), d.ReadExtended(2, type), kMaximum);
-  if (type == kS32 && d.Take("relu")) {
-    d.RequireTarget(90);
-    result = Extreme(d, type, result, d.Constant(0), true);
-  }
-  d.Write(0, type, result);
+  d.Write(0, type, choose(type, d.ReadExtended(1, type), d.ReadExtended(2, type)));
 }
 
 template <bool kAbsolute>

@@ -63,7 +63,17 @@ void DecodeConvertAddress(Decoder& d) {
                       : d.Fast([](uint64_t a, uint64_t b) { return a + b; }, address, d.Constant(offset, Width::k64)));
 }
 
+void IsInOwnShared(Warp& warp, const Step& step) {
+  const LaneReader<uint64_t> addresses(warp, step.slots[1]);
+  SetLanes<bool>(warp, step.slots[0], [&, own = warp.block->shared.base >> kClusterRankShift](int lane) {
+    const uint64_t tag = (addresses[lane] - kSharedWindow) >> kClusterRankShift;
+    return tag == 0 || tag == own;
+  });
+}
+
 void DecodeIsInSpace(Decoder& d) {
+  if (d.TakeOneOf({"shared", "shared::cta"}) >= 0)
+    return d.Write(0, kPred, d.Compute(IsInOwnShared, Width::kPredicate, {d.Read(1, kU64)}));
   const Space space = d.TakeSpace();
   const uint64_t window = WindowOf(d, space);
   d.Require(space != Space::kConst);

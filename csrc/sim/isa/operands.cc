@@ -4,6 +4,15 @@
 #include "csrc/sim/isa/decoder.h"
 
 namespace mydev::sim {
+namespace {
+
+template <class T>
+void PlaceInCluster(Warp& warp, const Step& step) {
+  const T address = *warp.At<T>(step.slots[1]) + warp.block->shared.base;
+  SetLanes<T>(warp, step.slots[0], [=](int /*lane*/) { return address; });
+}
+
+}  // namespace
 
 bool Decoder::Take(std::string_view modifier) {
   const auto found = std::ranges::find(modifiers_, modifier);
@@ -75,11 +84,12 @@ const Symbol& Decoder::Find(std::string_view name) {
 }
 
 Value Decoder::AddressOf(const Symbol& symbol, Width width) {
-  if (symbol.kind == Symbol::kVariable) return Constant(symbol.address, width);
-  if (symbol.kind != Symbol::kDynamicShared) Reject("a label has no address");
-  std::optional<Value>& base = dynamic_shared_base_[width == Width::k64 ? 1 : 0];
-  if (!base) base = NewConstant(width);
-  return *base;
+  if (symbol.kind != Symbol::kVariable && symbol.kind != Symbol::kDynamicShared) Reject("a label has no address");
+  std::optional<Value>& dynamic = dynamic_shared_base_[width == Width::k64 ? 1 : 0];
+  if (symbol.kind == Symbol::kDynamicShared && !dynamic) dynamic = NewConstant(width);
+  const Value address = symbol.kind == Symbol::kVariable ? Constant(symbol.address, width) : *dynamic;
+  if (symbol.space != Space::kShared || kernel().target < 90) return address;
+  return Compute(width == Width::k64 ? PlaceInCluster<uint64_t> : PlaceInCluster<uint32_t>, width, {address});
 }
 
 Value Decoder::CarryFlag() {

@@ -48,7 +48,8 @@ void ReadClock(Warp& warp, const Step& step) {
 }
 
 template <uint32_t kOffset>
-constexpr auto kReserved = [](const Warp& warp, int) { return ReservedSharedOffset(*warp.block->launch) + kOffset; };
+constexpr auto kReserved =
+    [](const Warp& warp, int) { return warp.block->shared.base + ReservedSharedOffset(*warp.block->launch) + kOffset; };
 
 std::unordered_map<std::string_view, Handler> MakeReaders() {
   return {

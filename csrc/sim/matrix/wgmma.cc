@@ -30,7 +30,7 @@ void FindRows(Warp& warp, const Step& step) {
       offset = line * 16 % span + line * 16 / span * leading + depth * stride;
     for (uint32_t row = 0; row < 8; ++row) {
       warp.At<uint32_t>(step.slots[0])[block * 8 + row] =
-          Swizzle(field(0) + offset + row * span, span, descriptor >> 49 & 7);
+          warp.block->shared.base + Swizzle(field(0) + offset + row * span, span, descriptor >> 49 & 7);
     }
   }
 }

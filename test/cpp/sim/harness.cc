@@ -1,10 +1,27 @@
 #include "test/cpp/sim/harness.h"
 
+#include <algorithm>
 #include <fstream>
+#include <random>
 #include <sstream>
 #include <stdexcept>
 
 namespace mydev::sim {
+namespace {
+
+std::vector<std::string> Pieces(const std::string& text) {
+  std::vector<std::string> pieces(1);
+  for (const char c : text) {
+    const bool in_word = std::isalnum(c) != 0 || c == '%' || c == '_' || c == '$';
+    if (!in_word) pieces.emplace_back();
+    pieces.back() += c;
+    if (!in_word && c != '.') pieces.emplace_back();
+  }
+  std::erase(pieces, "");
+  return pieces;
+}
+
+}  // namespace
 
 void Check(CUresult result) {
   if (result != CUDA_SUCCESS) throw std::runtime_error("error " + std::to_string(result) + ": " + mydevSimLastError());
@@ -47,6 +64,40 @@ CUmodule Load(const std::string& ptx) {
   CUmodule module = nullptr;
   Check(cuModuleLoadData(&module, ptx.c_str()));
   return module;
+}
+
+CUresult TryLoad(const std::string& ptx) {
+  CUmodule module = nullptr;
+  const CUresult result = cuModuleLoadData(&module, ptx.c_str());
+  return result == CUDA_SUCCESS ? cuModuleUnload(module) : result;
+}
+
+int LoadMutants(const std::string& ptx, int rounds) {
+  Check(TryLoad(ptx));
+  const std::vector<std::string> pieces = Pieces(ptx);
+  const std::vector<std::string> extras =
+      Pieces(".pred.b8.u16.s64.f16.f64.tf32.e4m3x2.v4.wide.shared.reg{}[]()|<>\"/*4294967296 0 -");
+  std::mt19937 random(1);
+  int loaded = 0;
+  for (int round = 0; round < rounds; ++round) {
+    std::vector<std::pair<size_t, std::string>> edits;
+    for (int i = 0; i <= round % 3; ++i) {
+      const auto& source = random() % 2 == 0 ? pieces : extras;
+      edits.emplace_back(random() % pieces.size(), random() % 4 == 0 ? "" : source[random() % source.size()]);
+    }
+    std::ranges::sort(edits);
+    std::string text;
+    auto edit = edits.begin();
+    for (size_t i = 0, end = round % 20 == 0 ? random() % pieces.size() : pieces.size(); i < end; ++i) {
+      if (edit == edits.end() || edit->first != i) text += pieces[i];
+      while (edit != edits.end() && edit->first == i) text += edit++->second;
+    }
+    const CUresult result = TryLoad(text);
+    loaded += result == CUDA_SUCCESS ? 1 : 0;
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_INVALID_PTX && result != CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+      throw std::runtime_error(mydevSimLastError() + ("\n" + text));
+  }
+  return loaded;
 }
 
 CUfunction Function(CUmodule module, const std::string& name) {

@@ -25,6 +25,9 @@ std::string ReadFile(const std::string& path);
 CUstream NewStream(unsigned flags = CU_STREAM_NON_BLOCKING);
 CUevent NewEvent();
 CUmodule Load(const std::string& ptx);
+CUresult TryLoad(const std::string& ptx);
+// Throws unless each of many seeded corruptions of `ptx` loads or is refused as bad PTX. Returns how many loaded.
+int LoadMutants(const std::string& ptx, int rounds);
 CUfunction Function(CUmodule module, const std::string& name);
 
 // A module with one kernel, `test(out, in)`. Before `body` it sets %out and %in to the parameters, %t to the thread

@@ -1,19 +1,10 @@
 // Bad PTX is an error that says what and where, never a crash.
-#include <algorithm>
-#include <random>
-
 #include "test/cpp/sim/harness.h"
 
 namespace mydev::sim {
 namespace {
 
 using Loading = SimTest;
-
-CUresult TryLoad(const std::string& ptx) {
-  CUmodule module = nullptr;
-  const CUresult result = cuModuleLoadData(&module, ptx.c_str());
-  return result == CUDA_SUCCESS ? cuModuleUnload(module) : result;
-}
 
 TEST_F(Loading, ErrorsNameTheCulpritAndItsLine) {
   const std::pair<const char*, const char*> cases[] = {
@@ -73,18 +64,6 @@ TEST_F(Loading, TheErrorLogOptionGetsTheDetails) {
   EXPECT_STREQ(log, "PTX line 2: unknown instruction 'oops'");
 }
 
-std::vector<std::string> Pieces(const std::string& text) {
-  std::vector<std::string> pieces(1);
-  for (const char c : text) {
-    const bool in_word = std::isalnum(c) != 0 || c == '%' || c == '_' || c == '$';
-    if (!in_word) pieces.emplace_back();
-    pieces.back() += c;
-    if (!in_word && c != '.') pieces.emplace_back();
-  }
-  std::erase(pieces, "");
-  return pieces;
-}
-
 TEST_F(Loading, MutatedPtxLoadsOrGivesAnError) {
   const std::string sampler = KernelText(
       R"(.local .align 8 .b8 stack[16]; { .param .b32 a; .param .b32 r; st.param.b32 [a], 1; call.uni (r), twice, (a); }
@@ -96,35 +75,8 @@ TEST_F(Loading, MutatedPtxLoadsOrGivesAnError) {
       R"(.file 1 "a.cu"
       .const .b8 bytes[2] = {1, 2}; .global .u64 table[] = {generic(bytes)+1, 0x10};
       .func (.param .b32 y) twice(.param .b32 x) { .reg .b32 v; ld.param.b32 v, [x]; shl.b32 v, v, 1; st.param.b32 [y], v; ret; })");
-  const std::vector<std::string> extras =
-      Pieces(".pred.b8.u16.s64.f16.f64.tf32.e4m3x2.v4.wide.shared.reg{}[]()|<>\"/*4294967296 0 -");
-  std::mt19937 random(1);
-  int loaded = 0;
-  for (const std::string& original : {sampler, ReadFile(FIXTURE_DIR "/triton_f16.ptx")}) {
-    ASSERT_EQ(TryLoad(original), CUDA_SUCCESS) << mydevSimLastError();
-    const std::vector<std::string> pieces = Pieces(original);
-    for (int round = 0; round < (original == sampler ? 4000 : 500); ++round) {
-      std::vector<std::pair<size_t, std::string>> edits;
-      for (int i = 0; i <= round % 3; ++i) {
-        const auto& source = random() % 2 == 0 ? pieces : extras;
-        edits.emplace_back(random() % pieces.size(), random() % 4 == 0 ? "" : source[random() % source.size()]);
-      }
-      std::ranges::sort(edits);
-      std::string text;
-      auto edit = edits.begin();
-      for (size_t i = 0, end = round % 20 == 0 ? random() % pieces.size() : pieces.size(); i < end; ++i) {
-        if (edit == edits.end() || edit->first != i) text += pieces[i];
-        while (edit != edits.end() && edit->first == i) text += edit++->second;
-      }
-      const CUresult result = TryLoad(text);
-      loaded += result == CUDA_SUCCESS ? 1 : 0;
-      ASSERT_TRUE(result == CUDA_SUCCESS || result == CUDA_ERROR_INVALID_PTX ||
-                  result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
-          << mydevSimLastError() << "\n"
-          << text;
-    }
-  }
-  EXPECT_GT(loaded, 100) << "the mutations should not all stop at the parser";
+  EXPECT_GT(LoadMutants(sampler, 4000) + LoadMutants(ReadFile(FIXTURE_DIR "/triton_f16.ptx"), 500), 100)
+      << "the mutations should not all stop at the parser";
 }
 
 }  // namespace

@@ -235,10 +235,14 @@ def test_simd_intrinsics():
         const auto out = (unsigned (*)[32])words;
         const unsigned t = threadIdx.x, a = x[t], b = x[32 + t];
         out[0][t] = __vabsdiffu4(a, b), out[1][t] = __vabsdiffs4(a, b), out[2][t] = __vsadu4(a, b);
-        out[3][t] = __vsetlts4(a, b), out[4][t] = __vaddus4(a, b); }"""
+        out[3][t] = __vsetlts4(a, b), out[4][t] = __vaddus4(a, b);
+        out[5][t] = __viaddmax_s16x2_relu(a, b, a), out[6][t] = __vminu2(a, b); }"""
     x = random(0, 256, 2, 32, 4)
     (a, b), (signed_a, signed_b) = x, x.to(torch.uint8).view(torch.int8).long()
-    out = run(source, x.to(torch.uint8).view(torch.uint32), torch.zeros(5, 32, 1, dtype=torch.uint32)).view(torch.uint8)
+    out = run(source, x.to(torch.uint8).view(torch.uint32), torch.zeros(7, 32, 1, dtype=torch.uint32)).view(torch.uint8)
     assert torch.equal(out[0], (a - b).abs()) and torch.equal(out[1], (signed_a - signed_b).abs())
     assert torch.equal(out[2].view(torch.int32)[:, 0], (a - b).abs().sum(1))
     assert torch.equal(out[3], signed_a < signed_b) and torch.equal(out[4], (a + b).clamp(max=255))
+    a, b = x.to(torch.uint8).view(torch.int16)
+    assert torch.equal(out[5].view(torch.int16), torch.maximum(a + b, a).relu())
+    assert torch.equal(out[6].view(torch.uint16).int(), x.to(torch.uint8).view(torch.uint16).int().amin(0))

@@ -25,7 +25,10 @@ def vectors_in_flight(instructions):
 
 @pytest.mark.parametrize(
     ("reduce", "dtype", "op", "arithmetic", "most"),
-    [(torch.sum, torch.float32, "SumOp<float,false>", "FADD", 25), (torch.var, torch.bfloat16, "VarianceOp<float>", "FFMA", 70)],
+    [
+        (torch.sum, torch.float32, "SumOp<float,false>", "FADD", 25),
+        (torch.var, torch.bfloat16, "VarianceOp<float>", "FFMA", 70),
+    ],
 )
 def test_four_loads_are_in_flight_and_each_takes_few_instructions(device, reduce, dtype, op, arithmetic, most):
     reduce(torch.ones(8, dtype=dtype, device=device))

@@ -39,6 +39,9 @@ TEST_F(StrictHopper, EachMissingWaitIsCaught) {
        "has waited for its wgmma"},
       {kWgmma + "mov.f32 %f4, %f2; wgmma.wait_group.sync.aligned 1; $ st.global.f32 [%mine], %f4;",
        "wgmma.wait_group.sync.aligned 0;", "an accumulator of wgmma is read before"},
+      {"@%first cp.async.bulk.global.shared::cta.bulk_group [%out], [tile], 512; cp.async.bulk.commit_group;"
+       "cp.async.bulk.wait_group.read 0; $ bar.sync 0; ld.global.u32 %r0, [%mine];",
+       "cp.async.bulk.wait_group 0;", "without .read"},
       // A named barrier orders only the warps that come to it.
       {"shr.u32 %r0, %t, 6; add.u32 %r0, %r0, 1; st.shared.u32 [%slot], %t; bar.sync %r0, 64; $ ld.shared.u32 %r0, "
        "[tile];",
@@ -130,6 +133,30 @@ TEST_P(Hopper, BlocksSendEachOtherValuesAndTiles) {
   for (uint32_t i = 0; i < 64; ++i) EXPECT_EQ(words[i], 5 + 3 * (i % 32 + (i < 32 ? 100 : 0)));
 }
 
+TEST_P(Hopper, APointerToSharedMemoryNamesItsBlock) {
+  std::vector<uint32_t> words;
+  Check(RunOnHopper(R"(cvta.shared.u64 %rd0, tile; mapa.u64 %rd1, %rd0, 1; setp.eq.u64 %p0, %rd0, %rd1;
+    isspacep.shared %p1, %rd1; isspacep.shared::cluster %p2, %rd1; selp.u32 %r0, 1, 0, %p0; selp.u32 %r1, 1, 0, %p1;
+    selp.u32 %r2, 1, 0, %p2; getctarank.u64 %r3, %rd0; mad.wide.u32 %mine, %r3, 16, %out;
+    st.global.v4.u32 [%mine], {%r0, %r1, %r2, %r3};)",
+                    {.blocks = 2, .threads = 1}, &words, kPair));
+  words.resize(8);
+  EXPECT_THAT(words, testing::ElementsAre(0, 0, 1, 0, 1, 1, 1, 1));
+}
+
+TEST_P(Hopper, MutatedPtxLoadsOrGivesAnError) {
+  const std::string sampler = HopperText(kExpect512 + kBulkLoad + kAwait + kWgmma + kClusterSync + R"(
+    cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group [%in, {%r0, 1}], [tile]; mov.u32 %r0, tile[3];
+    tensormap.replace.tile.box_dim.shared::cta.b1024.b32 [tile], 1, %r0; elect.sync %r1|%p0, -1; mov.f32 %f5, %f0;
+    wmma.load.a.sync.aligned.row.m8n32k16.bf16 {%r0, %r1}, [%in], 16; wmma.store.d.sync.aligned.col.m8n8k4.f64 [%in], {%fd0, %fd1};
+    wmma.mma.xor.popc.sync.aligned.row.col.m8n8k128.s32.b1.b1.s32 {%r0, %r1}, {%r2}, {%r3}, {%r0, %r1};
+    mma.sync.aligned.m16n8k16.row.col.f16.e4m3.e5m2.f16 {%r0, %r1}, {%r2, %r3}, {%r4}, {0, 0};
+    vadd4.u32.s32.u32.sat %r0.b20, %r1.b0123, %r1, 0; vmad.s32.u32.u32.shr7 %r0, -%r1.h1, 5, 1;
+    P: .callprototype _ (); call %rd0, (), P;)",
+                                         kPair);
+  EXPECT_GT(LoadMutants(sampler, 4000), 40) << "the mutations should not all stop at the parser";
+}
+
 TEST_P(Hopper, WgmmaNegatesAndStartsFromZero) {
   std::vector<uint32_t> words;
   std::string fill;
@@ -150,19 +177,15 @@ TEST_P(Hopper, AClusterMustSuitTheGridAndTheCard) {
 }
 
 TEST_P(Hopper, FormsThatDoNotExistOrAreNotSimulatedAreRefusedByName) {
-  const auto load = [](const std::string& text) {
-    CUmodule module = nullptr;
-    return cuModuleLoadData(&module, text.c_str());
-  };
   for (const std::string name :
        {"wgmma.mma_async.sync.aligned.m64n8k8.f32.f16.f16", "wgmma.mma_async.sync.aligned.m64n40k32.s32.s8.s8",
         "wgmma.mma_async.sp.sync.aligned.m64n8k32.f32.f16.f16", "mma.sp.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32",
         "mma.sync.aligned.m16n8k16.row.row.f32.f16.f16.f32", "mma.sync.aligned.m16n8k32.row.col.s32.s8.s4.s32",
         "wmma.load.a.sync.aligned.col.m8n8k32.s4", "cp.async.bulk.global.global.bulk_group", "fence.proxy.sideways"}) {
-    EXPECT_TRUE(Failed(load(HopperText(name + ";")), CUDA_ERROR_INVALID_PTX, "unknown instruction '" + name + "'"));
+    EXPECT_TRUE(Failed(TryLoad(HopperText(name + ";")), CUDA_ERROR_INVALID_PTX, "unknown instruction '" + name + "'"));
   }
-  EXPECT_TRUE(Failed(load(KernelText("wgmma.fence.sync.aligned;", "", 90)), CUDA_ERROR_INVALID_PTX, "needs sm_90a"));
-  EXPECT_TRUE(Failed(load(KernelText("elect.sync _|%p0, -1;", "", 89)), CUDA_ERROR_INVALID_PTX, "needs sm_90"));
+  EXPECT_TRUE(Failed(TryLoad(KernelText("wgmma.fence.sync.aligned;", "", 90)), CUDA_ERROR_INVALID_PTX, "needs sm_90a"));
+  EXPECT_TRUE(Failed(TryLoad(KernelText("elect.sync _|%p0, -1;", "", 89)), CUDA_ERROR_INVALID_PTX, "needs sm_90"));
 }
 
 TEST_P(Hopper, RunsTheArithmeticThatAnOlderCardRefuses) {
