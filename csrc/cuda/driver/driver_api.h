@@ -62,28 +62,17 @@
   X(ModuleGetFunction, cuModuleGetFunction)                 \
   X(FuncGetAttribute, cuFuncGetAttribute)                   \
   X(FuncSetAttribute, cuFuncSetAttribute)                   \
-  X(LaunchKernel, cuLaunchKernel)
-
-// Only other compilers' kernels need these.
-#define MYDEV_FOR_EACH_OPTIONAL_DRIVER_FUNCTION(X) \
-  X(LaunchKernelEx, cuLaunchKernelEx)              \
-  X(TensorMapEncodeTiled, cuTensorMapEncodeTiled)  \
-  X(CtxGetLimit, cuCtxGetLimit)                    \
+  X(LaunchKernel, cuLaunchKernel)                           \
+  X(LaunchKernelEx, cuLaunchKernelEx)                       \
+  X(TensorMapEncodeTiled, cuTensorMapEncodeTiled)           \
+  X(CtxGetLimit, cuCtxGetLimit)                             \
   X(CtxSetLimit, cuCtxSetLimit)
 
 namespace mydev::cuda {
 
-template <class... Arguments>
-CUresult NotSupported(Arguments...) {
-  return CUDA_ERROR_NOT_SUPPORTED;
-}
-
 struct DriverApi {
 #define MYDEV_MEMBER(name, symbol) decltype(&::symbol) name = nullptr;
   MYDEV_FOR_EACH_DRIVER_FUNCTION(MYDEV_MEMBER)
-#undef MYDEV_MEMBER
-#define MYDEV_MEMBER(name, symbol) decltype(&::symbol) name = NotSupported;
-  MYDEV_FOR_EACH_OPTIONAL_DRIVER_FUNCTION(MYDEV_MEMBER)
 #undef MYDEV_MEMBER
 
   // What the driver can add about the last error. Null if it has nothing to say.

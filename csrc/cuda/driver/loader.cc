@@ -58,10 +58,6 @@ absl::StatusOr<int> BindDriver(const SharedLibrary& library, DriverApi& driver) 
 #define MYDEV_BIND(name, symbol) MYDEV_RETURN_IF_ERROR(library.Require(#symbol, driver.name));
   MYDEV_FOR_EACH_DRIVER_FUNCTION(MYDEV_BIND)
 #undef MYDEV_BIND
-#define MYDEV_BIND(name, symbol) \
-  if (!library.Find(#symbol, driver.name)) driver.name = NotSupported;
-  MYDEV_FOR_EACH_OPTIONAL_DRIVER_FUNCTION(MYDEV_BIND)
-#undef MYDEV_BIND
   library.Find("mydevSimLastError", driver.LastErrorDetails);
   return version;
 }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <numeric>
 
 #include "absl/cleanup/cleanup.h"
 #include "csrc/cuda/driver/loader.h"
@@ -18,7 +17,6 @@ namespace mydev::cuda {
 namespace {
 
 constexpr uintmax_t kDiskCacheBytes = uintmax_t{1} << 30;
-constexpr size_t kMaxParameterBytes = 4096;
 constexpr char kEntryFormat[] = "symbol, probe, image, log, parameter sizes";
 
 std::atomic<int64_t> compiles = 0;
@@ -173,10 +171,6 @@ absl::StatusOr<Binary> RunNvrtc(const Job& job) {
   MYDEV_ASSIGN_OR_RETURN(std::string image, ReadOutput(program, nvrtc.GetPTXSize, nvrtc.GetPTX));
   image = WithoutNuls(std::move(image));
   MYDEV_ASSIGN_OR_RETURN(std::vector<size_t> sizes, PtxParameterSizes(image, symbol));
-  const size_t parameter_bytes = std::reduce(sizes.begin(), sizes.end());
-  MYDEV_REQUIRE(parameter_bytes <= kMaxParameterBytes, kInvalidArgument, "The kernel '", job.program.name, "' has ",
-                parameter_bytes, " bytes of parameters, and the limit is ", kMaxParameterBytes,
-                ". Pass large values in a tensor.");
   if (!job.want_ptx) {
     MYDEV_ASSIGN_OR_RETURN(image, ReadOutput(program, nvrtc.GetCUBINSize, nvrtc.GetCUBIN));
   }

@@ -44,6 +44,10 @@ KernelParameter Describe(absl::string_view type) {
   type = absl::StripAsciiWhitespace(type);
   KernelParameter parameter = {std::string(type)};
   parameter.is_pointer = absl::ConsumeSuffix(&type, "*");
+  if (const size_t star = type.rfind(" (*) ["); star != absl::string_view::npos && type.back() == ']') {
+    parameter.is_pointer = true;
+    type = type.substr(0, star);
+  }
   absl::ConsumeSuffix(&type, " volatile");
   absl::ConsumeSuffix(&type, " const");
   parameter.dtype = DTypeNamed(type);

@@ -37,6 +37,7 @@ def register() -> None:
         patch(f"triton.runtime.{kernel}.run", feature=_FEATURE)(_run)
     patch("triton.compiler.compiler:CompiledKernel._init_handles", feature=_FEATURE)(_load)
     patch("triton.compiler.compiler:CompiledKernel.__getitem__", feature=_FEATURE)(_bind_grid)
+    patch("triton.compiler.compiler:CompiledKernel.__del__", feature=_FEATURE, is_optional=True)(_unload)
     for question in ("has_triton", "has_triton_tensor_descriptor_host_tma"):
         patch(f"torch.utils._triton:{question}", feature=_COMPILED)(_has_triton)
     patch("torch._inductor.ir:UserDefinedTritonKernel.codegen", feature=_COMPILED)(_write_launch)
@@ -95,6 +96,12 @@ def _load(original: Function, self: Any) -> None:
     from torch_mydev.triton.driver import loading
 
     with loading(self):
+        original(self)
+
+
+def _unload(original: Function, self: Any) -> None:
+    """Triton would ask whichever driver is active now. Ours go with their last reference."""
+    if not isinstance(getattr(self, "module", None), _C.PrebuiltKernel):
         original(self)
 
 

@@ -77,8 +77,8 @@ class _Utils:
         return kernel, kernel, kernel.registers, kernel.local_bytes // 4, kernel.max_threads
 
     @staticmethod
-    def unload_module(module: Any) -> None:
-        """It is unloaded some time after its last reference goes."""
+    def unload_module(module: int) -> None:
+        """Another driver's kernel was collected while ours was the guest. Its module stays loaded."""
 
     @staticmethod
     def get_device_properties(index: int) -> dict[str, int]:

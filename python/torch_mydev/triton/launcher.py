@@ -40,7 +40,7 @@ def _address(value: Any, index: int) -> int:
     address = value.data_ptr()
     # triton.reinterpret() wraps a tensor.
     tensor = value if isinstance(value, torch.Tensor) else getattr(value, "base", None)
-    if not address or not isinstance(tensor, torch.Tensor):
+    if not isinstance(tensor, torch.Tensor) or not (address or tensor.numel()):
         return address
     if tensor.is_mydev:  # type: ignore[attr-defined]
         if (other := tensor.get_device()) != index:

@@ -7,8 +7,8 @@ import pytest
 
 ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-# test_torch_distributed.py and test_distribute.py run these, and check what they learn.
-RUN_ELSEWHERE = {"torch-distributed.md", "many-devices.md"}
+# test_triton_launches.py, test_torch_distributed.py and test_distribute.py run these.
+RUN_ELSEWHERE = {"triton.md", "torch-distributed.md", "many-devices.md"}
 ONE_ENGINE = {
     "checking-kernels.md": pytest.mark.simulator,
     "own-kernels.md": pytest.mark.simulator,

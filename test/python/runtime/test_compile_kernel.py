@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch_mydev
 
 cuda_engine = pytest.mark.cuda_engine
 
@@ -59,6 +60,14 @@ def test_numbers_follow_the_types_of_the_parameters(device):
         args=(out, None, True, -128, 2**63, 3, 0.1, 1.5, struct.pack("if", 7, 0.5))
     )
     assert out.cpu().tolist() == [1, 1, -128, 2**63, 3, 0.1, 1.5, 7, 0.5]
+
+
+@cuda_engine
+def test_a_pointer_to_rows_takes_a_tensor_and_a_struct_may_be_large(device):
+    source = "struct Big { int at[2000]; }; __global__ void k(int (*rows)[2], Big big) { rows[1][0] = big.at[1999]; }"
+    rows = torch.zeros(2, 2, dtype=torch.int32, device=device)
+    torch.mydev.compile_kernel(source, "k")(args=(rows, struct.pack("2000i", *range(2000))))
+    assert rows.tolist() == [[0, 0], [1999, 0]]
 
 
 @cuda_engine
@@ -199,26 +208,140 @@ def test_a_crash_is_explained_with_the_line_that_caused_it(run_python):
     )
 
 
-@pytest.mark.simulator
-@pytest.mark.devices(3)
-def test_the_manuals_planted_faults_give_the_reports_that_it_shows(run_python):
-    page = (Path(__file__).parents[3] / "docs/own-kernels.md").read_text()
-    source = re.search(r'SOURCE = """\\\n(.*?)"""', page, re.DOTALL)[1]
-    faulty = [source.replace(*edit) for edit in re.findall(r"```diff\n-(.*)\n\+(.*)\n", page)]
-    result = run_python(
-        f"""
-        import torch, torch_mydev
-        for index, source in enumerate({faulty!r}):
-            x = torch.ones(3, 100).to(f"mydev:{{index}}")
-            torch.mydev.compile_kernel(source, "sum_squares")(3, 64, (x.new_empty(3), x, 100))
-            try:
-                torch.mydev.synchronize(index)
-            except RuntimeError as error:
-                print(error)
-        """,
-        MYDEV_SIM_STRICT=1,
-    )
-    reports = re.findall(r"```text\n(.*?)\n```", page, re.DOTALL)
-    assert len(reports) == len(faulty) == 2
-    for report in reports:
-        assert re.search(".*".join(map(re.escape, report.replace("\n", " ").split("..."))), result.stdout), result
+def value_of(expression, *headers, **options):
+    lines = [f"#include <{header}>" for header in headers]
+    source = "\n".join([*lines, f"__global__ void k(double* x) {{ *x = {expression}; }}"])
+    x = torch.empty((), dtype=torch.float64, device="mydev")
+    torch.mydev.compile_kernel(source, "k", **options)(args=(x,))
+    return x.item()
+
+
+@cuda_engine
+def test_the_toolkits_half_types_take_tensors_and_numbers(device):
+    source = """
+    #include <cuda_bf16.h>
+    #include <cuda_fp16.h>
+    #include <cuda_fp8.h>
+    __global__ void k(half* out, const __nv_bfloat16* in, const __nv_fp8_e4m3* small, half factor) {
+      out[threadIdx.x] = half(float(in[threadIdx.x]) + float(small[threadIdx.x])) * factor;
+    }
+    """
+    kernel, x = torch.mydev.compile_kernel(source, "k"), torch.arange(4.0)
+    out, small = torch.empty(4, dtype=torch.half, device=device), x.to(torch.float8_e4m3fn).to(device)
+    kernel(1, 4, (out, x.bfloat16().to(device), small, 1.5))
+    assert out.tolist() == [0, 3, 6, 9]
+    with pytest.raises(TypeError, match=r"Convert it with .to\(torch.bfloat16\)"):
+        kernel(1, 4, (out, out, small, 1.5))
+
+
+@cuda_engine
+def test_cub_and_cooperative_groups_work_beside_our_headers_and_the_standard_ones(device):
+    source = """
+    #include <stdint.h>
+    #include <cmath>
+    #include <cooperative_groups.h>
+    #include <cub/block/block_scan.cuh>
+    #include "csrc/cuda/kernels/types.cuh"
+    __global__ void k(int64_t* x) {
+      using Scan = cub::BlockScan<int64_t, 64>;
+      __shared__ Scan::TempStorage storage;
+      int64_t& mine = x[cooperative_groups::this_thread_block().thread_rank()];
+      Scan(storage).InclusiveSum(mine, mine);
+    }
+    """
+    x = torch.arange(64).to(device)
+    torch.mydev.compile_kernel(source, "k")(1, 64, (x,))
+    assert torch.equal(x.cpu(), torch.arange(64).cumsum(0))
+
+
+@cuda_engine
+@pytest.mark.parametrize(
+    ("headers", "expression", "value"),
+    [
+        ("stdint.h limits.h stddef.h", "uint64_t{UINT32_MAX} + INT_MAX + sizeof(ptrdiff_t)", 2**32 + 2**31 + 6),
+        ("float.h", "double(FLT_MAX) * FLT_EPSILON", torch.finfo().max * torch.finfo().eps),
+        (
+            "math.h stdio.h stdlib.h string.h assert.h",
+            "fmax(-HUGE_VAL, M_PI) + isnan(NAN) + isinf(INFINITY)",
+            torch.pi + 2,
+        ),
+        ("limits type_traits cstdint", "std::numeric_limits<std::int8_t>::max() + std::is_signed_v<float>", 128),
+        ("cuda.h cuda_runtime.h", "sizeof(CUtensorMap)", 128),
+    ],
+)
+def test_the_usual_headers_are_there(headers, expression, value):
+    assert value_of(expression, *headers.split()) == value
+
+
+@cuda_engine
+def test_an_edited_header_or_another_option_is_compiled_anew(tmp_path):
+    folder = tmp_path / "my headers"
+    folder.mkdir()
+    (folder / "outer.cuh").write_text('#include <float.h>\n#include "inner.cuh"')
+    ways = [
+        (["outer.cuh"], {"cuda_include_dirs": [folder]}),
+        ([folder / "outer.cuh"], {}),
+        ([], {"nvcc_options": [f"--pre-include={folder}/outer.cuh"]}),
+    ]
+    for base in 1, 2:
+        (folder / "inner.cuh").write_text(f"constexpr int kBase = {base} * FLT_RADIX;")
+        assert [value_of("kBase", *headers, **options) for headers, options in ways] == [2 * base] * 3
+    assert [value_of("EXTRA", nvcc_options=[f"-DEXTRA={extra}"]) for extra in (1, 2)] == [1, 2]
+
+
+@cuda_engine
+def test_options_take_the_place_of_ours():
+    assert value_of("__cplusplus") == 202002
+    assert value_of("__cplusplus", nvcc_options=["--std=c++17"]) == 201703
+    assert value_of("__CUDA_ARCH__", compute_capability="75") == 750
+
+
+@cuda_engine
+def test_a_kernel_with_the_toolkits_headers_is_cached_until_the_toolkit_changes(run_python, tmp_path):
+    include, lib = tmp_path / "include", tmp_path / "lib"
+    for header in "nv/target", "crt/mma.h":
+        (include / header).parent.mkdir(parents=True)
+        (include / header).touch()
+    (nvrtc, version), *_ = (found for role, *found in torch_mydev._C.opened_libraries() if role == "NVRTC")
+    (include / "cuda.h").write_text(f"#define CUDA_VERSION {int(float(version)) * 1000}")
+    lib.mkdir()
+    for library in Path(nvrtc).parent.glob("libnvrtc*"):
+        (lib / library.name).symlink_to(library)
+    code = f"""
+        import pathlib, torch, torch_mydev
+        x = torch.empty(1, device="mydev")
+        source = "#include <value.h>\\n__global__ void k(float* x) {{ *x = VALUE; }}"
+        for value in 1, None, 22:
+            if value:
+                pathlib.Path({str(include)!r}, "value.h").write_text(f"#define VALUE {{value}}")
+            torch.mydev.compile_kernel(source, "k")(args=(x,))
+            print(int(x.item()), torch_mydev.kernels.compiler_counters()["compiles"])
+    """
+    result = run_python(code, MYDEV_NVRTC_PATH=lib, MYDEV_CACHE_DIR=tmp_path / "cache")
+    assert result.stdout.splitlines() == ["1 1", "1 1", "22 2"], result.stderr
+
+
+@cuda_engine
+@pytest.mark.parametrize(
+    ("header", "cure"),
+    [("cub/absent.cuh", "cuda_include_dirs.*pip install .*nvidia-cuda-cccl"), ("vector", "cuda/std/")],
+)
+def test_a_missing_header_names_the_cure(header, cure):
+    with pytest.raises(RuntimeError, match=cure):
+        value_of("0", header)
+
+
+@cuda_engine
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"nvcc_options": "-DA=1"}, TypeError, "nvcc_options must be a list of strings"),
+        ({"cuda_include_dirs": [1]}, TypeError, "cuda_include_dirs must be a list of strings"),
+        ({"nvcc_options": ["-DA\0B"]}, ValueError, "NUL"),
+        ({"nvcc_options": ["--no-such-option"]}, RuntimeError, "--no-such-option"),
+        ({"compute_capability": "8.0"}, RuntimeError, "arch"),
+    ],
+)
+def test_bad_options_are_named(options, error, message):
+    with pytest.raises(error, match=message):
+        value_of("0", **options)

@@ -122,7 +122,7 @@ def test_a_device_past_the_last_is_refused(index):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("struct Big { char bytes[4097]; }; __global__ void k(Big) {}", "4097 bytes of parameters.*limit is 4096"),
+        ("struct Big { char bytes[32765]; }; __global__ void k(Big) {}", "parameter space overflowed.*32764"),
         ("__global__ void k(int i) { __shared__ volatile char s[49153]; s[i] = 1; }", "too much shared data"),
     ],
 )
