@@ -108,7 +108,8 @@ def test_the_switch_for_tf32_and_autocast_lower_no_precision(device):
     try:
         with torch.autocast("mydev"):
             after = [function(a) for function in functions[:-1]]
-        assert not torch.equal(a @ a, before.pop())
+        has_tf32 = torch.mydev.get_device_capability() >= (8, 0)
+        assert torch.equal(a @ a, before.pop()) != has_tf32
     finally:
         torch.set_float32_matmul_precision(precision)
     torch.testing.assert_close(after, before, rtol=0, atol=0)
