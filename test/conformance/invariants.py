@@ -1,5 +1,5 @@
-"""An eigenvector, or a pair of singular vectors, may be multiplied by any sign or phase, and `full_matrices` may complete
-a basis in any way. These functions drop that freedom from a result, and keep all else."""
+"""An eigenvector, or a pair of singular vectors, may be multiplied by any sign or phase, and `full_matrices` may
+complete a basis in any way. These functions drop that freedom from a result, and keep all else."""
 
 
 def outer_products(left, right):
