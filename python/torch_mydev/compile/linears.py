@@ -1,6 +1,7 @@
 """Linear layers that share an input of a few rows become one GEMV, which reads their weights where they lie."""
 
 import collections
+import functools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,13 +9,12 @@ import torch
 from torch._inductor.lowering import lowerings, make_fallback
 from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
-from torch.utils._pytree import tree_map_only
+
+from torch_mydev.compile.graph_edits import call_before, has_few_rows
 
 aten = torch.ops.aten
 
-# As in csrc/cuda/gemm: up to here the weights are read once, and in one launch.
-_MAX_ROWS = 4
-_MAX_WEIGHTS = 4
+_MAX_WEIGHTS = 4  # Of one launch, as in joint_gemv_params.h.
 
 
 @torch.library.register_fake("mydev::_joint_linear")
@@ -53,22 +53,15 @@ def _as_linear(node: Node) -> _Linear | None:
     if transposed.target != aten.permute.default or list(transposed.args[1]) != [1, 0]:
         return None
     weight, result = transposed.args[0], node.meta["val"]
-    if any(each.op != "placeholder" for each in (weight, *biases)) or not result.is_mydev:
+    if any(each.op != "placeholder" for each in (weight, *biases)) or not has_few_rows(node):
         return None
     layout = weight.meta["val"]
     suits = (
         result.dtype in (torch.float32, torch.float16, torch.bfloat16)
         and all(isinstance(number, int) for number in (*layout.shape, *layout.stride()))
         and layout.stride(1) == 1
-        # The op is right for any number of rows, so this needs no guard.
-        and _likely(result.shape[0]) <= _MAX_ROWS
     )
     return _Linear(node, input, weight, biases[0] if biases else None) if suits else None
-
-
-def _likely(size: int | torch.SymInt) -> float:
-    hint = size if isinstance(size, int) else size.node.hint
-    return float("inf") if hint is None else hint
 
 
 def _join(graph: Graph, linears: Sequence[_Linear]) -> None:
@@ -76,23 +69,17 @@ def _join(graph: Graph, linears: Sequence[_Linear]) -> None:
     if op not in lowerings:
         make_fallback(op, warn=False)
 
-    def call(target: Any, *arguments: Any) -> Node:
-        node = graph.call_function(target, arguments)
-        with first.product.meta["val"].fake_mode:
-            node.meta["val"] = target(*tree_map_only(Node, lambda each: each.meta["val"], arguments))
-        node.meta |= {key: first.product.meta[key] for key in ("custom", "original_aten") if key in first.product.meta}
-        return node
-
-    with graph.inserting_before(first.product):
-        joint = call(op, first.product.args[-2], [linear.weight for linear in linears])
-        start = 0
-        for product, _, weight, bias in linears:
-            end = start + weight.meta["val"].shape[0]
-            # The sums are float32, so that each is rounded once. All of this goes into the kernels that read them.
-            result = call(aten.slice.Tensor, joint, 1, start, end)
-            result = result if bias is None else call(aten.add.Tensor, result, bias)
-            result = call(torch.ops.prims.convert_element_type.default, result, product.meta["val"].dtype)
-            product.replace_all_uses_with(call(aten.clone.default, result))
-            start = end
+    call = functools.partial(call_before, first.product)
+    # Not its `input`, which an earlier group may have replaced.
+    joint = call(op, first.product.args[-2], [linear.weight for linear in linears])
+    start = 0
+    for product, _, weight, bias in linears:
+        end = start + weight.meta["val"].shape[0]
+        # The sums are float32, so that each is rounded once. All of this goes into the kernels that read them.
+        result = call(aten.slice.Tensor, joint, 1, start, end)
+        result = result if bias is None else call(aten.add.Tensor, result, bias)
+        result = call(torch.ops.prims.convert_element_type.default, result, product.meta["val"].dtype)
+        product.replace_all_uses_with(call(aten.clone.default, result))
+        start = end
     for linear in linears:
         graph.erase_node(linear.product)

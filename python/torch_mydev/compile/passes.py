@@ -17,6 +17,7 @@ from torch_mydev.compile.cuda.math_ops import SPECIAL_FUNCTIONS
 from torch_mydev.compile.epilogues import fuse_activations
 from torch_mydev.compile.flex import lower_flex_attention
 from torch_mydev.compile.fused_layers import fuse_layers
+from torch_mydev.compile.grouped_heads import share_repeated_heads
 from torch_mydev.compile.linears import join_linears
 from torch_mydev.device._utils import uses_host_memory
 
@@ -39,7 +40,11 @@ class GraphPasses(CustomGraphModulePass):
         if on_host:
             _wrap_narrow_abs(module.graph)
         _share_masks(module.graph)
-        (_store_what_layers_share if on_host else join_linears)(module.graph)
+        if on_host:
+            _store_what_layers_share(module.graph)
+        else:
+            join_linears(module.graph)
+            share_repeated_heads(module.graph)
         for node in module.graph.nodes:
             is_op = isinstance(node.target, torch._ops.OpOverload)
             is_ours = is_op and any(tensor.device.type == "mydev" for tensor in _tensors(node))

@@ -87,3 +87,15 @@ def test_the_joint_op_takes_any_rows_and_strides(device, dtype, rows, depth):
 def test_the_joint_op_refuses_weights_of_another_depth(device):
     with pytest.raises(RuntimeError, match="each of 'weights' must be a matrix of Float with rows of 4"):
         torch.ops.mydev._joint_linear(torch.ones(1, 4, device=device), [torch.ones(2, 5, device=device)])
+
+
+def plain_attention(queries, keys, values):
+    keys, values = (each[:, :, None].expand(-1, -1, 3, -1, -1).flatten(1, 2) for each in (keys, values))
+    return (queries @ keys.mT).tanh().softmax(-1) @ values
+
+
+@pytest.mark.parametrize(("rows", "length", "dynamic"), [(1, 16, False), (2, 21, False), (1, 21, True)])
+def test_attention_made_of_plain_ops_does_not_copy_the_heads_of_a_group(rows, length, dynamic):
+    operands = noise(2, 6, rows, 16), noise(2, 2, length, 16, seed=1), noise(2, 2, length, 16, seed=2)
+    code = assert_compiled_matches_cpu(plain_attention, *operands, dynamic=dynamic)
+    assert "aten.clone" not in code

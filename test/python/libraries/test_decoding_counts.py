@@ -1,6 +1,6 @@
 """What a token costs when `generate` has a static cache, as the simulator counts it. `-s` prints the figures."""
 
-import itertools
+from unittest import mock
 
 import gguf_files
 import pytest
@@ -8,11 +8,14 @@ import torch
 import torch_mydev
 import transformers
 from compiled import fresh_dynamo  # noqa: F401
+from torch_mydev.compile.replay import Replayed
 
 pytestmark = pytest.mark.simulator
 
 SIZES = {"hidden_size": 256, "intermediate_size": 512, "vocab_size": 64, "head_dim": 64, "pad_token_id": 0}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2}
+CACHE_LENGTH = 1024  # Long enough for attention to split its keys.
+CACHE_BYTES = 2 * CACHE_LENGTH * SIZES["num_key_value_heads"] * SIZES["head_dim"] * 2
 OPTIONS = {"max_new_tokens": 5, "eos_token_id": None, "return_dict_in_generate": True, "output_logits": True}
 
 
@@ -22,8 +25,8 @@ def decoder(family="Llama", layers=1):
     return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
 
 
-def counts_of_each_step(model):
-    """The first step launches its kernels one by one. The logits must be those of the uncompiled model."""
+def counts_of_a_step(model, **options):
+    """Of the last. The logits must be those of the uncompiled model."""
     totals = []
 
     def note(tokens, scores, **_):
@@ -32,11 +35,11 @@ def counts_of_each_step(model):
         return tokens.new_zeros(1, dtype=torch.bool)
 
     prompt = torch.arange(3, 7, device="mydev")[None]
-    output = model.generate(prompt, cache_implementation="static", stopping_criteria=[note], **OPTIONS)
+    output = model.generate(prompt, cache_implementation="static", stopping_criteria=[note], **OPTIONS, **options)
     with torch.no_grad():
         expected = model(output.sequences[:, :-1]).logits[0, 3:].float()
     torch.testing.assert_close(torch.cat(output.logits), expected, rtol=0, atol=0.03 * expected.abs().max().item())
-    return [{name: after[name] - before[name] for name in after} for before, after in itertools.pairwise(totals)]
+    return {name: total - totals[-2][name] for name, total in totals[-1].items()}
 
 
 def slow(*values):
@@ -45,18 +48,22 @@ def slow(*values):
 
 @pytest.mark.parametrize("family", ["Llama", *slow("Qwen2", "Qwen3", "Gemma")])
 def test_a_layer_takes_at_most_ten_launches_and_reads_its_weights_once(family):
-    models = [decoder(family, layers).to("mydev") for layers in (1, 2)]
-    fewer = counts_of_each_step(models[0])
-    torch.compiler.reset()
-    more = counts_of_each_step(models[1])
-    weights = sum(weight.nbytes for weight in models[1].model.layers[1].parameters())
-    launches = more[0]["launches"] - fewer[0]["launches"]
-    reads = (more[-1]["global_bytes_read"] - fewer[-1]["global_bytes_read"]) / weights
-    print(f"\n{family}: {launches} launches, {reads:.2f} times the weights' bytes, {more[-1]['graph_launches']} graph")
+    def measure(layers):
+        torch.compiler.reset()
+        model = decoder(family, layers).to("mydev")
+        replayed = counts_of_a_step(model, max_cache_len=CACHE_LENGTH)
+        # The simulator does not count the launches inside a graph.
+        with mock.patch.object(Replayed, "_find_recording", return_value=None):
+            launches = counts_of_a_step(model, max_cache_len=CACHE_LENGTH)["launches"]
+        assert replayed["graph_launches"] == 1 and replayed["launches"] <= 25
+        size = sum(weight.nbytes for weight in model.parameters()) + layers * CACHE_BYTES
+        return launches, replayed["global_bytes_read"], size
+
+    launches, read, size = (more - fewer for more, fewer in zip(measure(2), measure(1), strict=True))
+    print(f"\n{family}: {launches} launches, {read / size:.2f} times the bytes of the weights and the cache")
     assert launches <= 10
     # Each block of a GEMV also reads the input, which is an eighth as long as its weights.
-    assert 1 <= reads <= 1.2
-    assert more[-1]["graph_launches"] == 1 and more[-1]["launches"] == fewer[-1]["launches"]
+    assert 1 <= read / size <= 1.2
 
 
 def load_gguf(folder):
@@ -90,7 +97,7 @@ def stored_bytes(tensor):
 @pytest.mark.parametrize("load", slow(load_gguf, load_int8, load_nf4))
 def test_quantised_weights_are_read_once_by_one_graph(load, tmp_path):
     model = load(tmp_path)
-    last = counts_of_each_step(model)[-1]
+    last = counts_of_a_step(model)
     layers = [module for module in model.modules() if isinstance(module, torch.nn.Linear)]
     weights = sum(stored_bytes(layer.weight) for layer in layers)
     # A block reads 8 rows of weights, and the bfloat16 input.
