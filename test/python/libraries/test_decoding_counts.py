@@ -55,13 +55,13 @@ def test_a_layer_takes_at_most_ten_launches_and_reads_its_weights_once(family):
         # The simulator does not count the launches inside a graph.
         with mock.patch.object(Replayed, "_find_recording", return_value=None):
             launches = counts_of_a_step(model, max_cache_len=CACHE_LENGTH)["launches"]
-        assert replayed["graph_launches"] == 1 and replayed["launches"] <= 25
+        assert replayed["graph_launches"] == 1
         size = sum(weight.nbytes for weight in model.parameters()) + layers * CACHE_BYTES
-        return launches, replayed["global_bytes_read"], size
+        return launches, replayed["launches"], replayed["global_bytes_read"], size
 
-    launches, read, size = (more - fewer for more, fewer in zip(measure(2), measure(1), strict=True))
+    launches, outside, read, size = (more - fewer for more, fewer in zip(measure(2), measure(1), strict=True))
     print(f"\n{family}: {launches} launches, {read / size:.2f} times the bytes of the weights and the cache")
-    assert launches <= 10
+    assert launches <= 10 and outside == 0
     # Each block of a GEMV also reads the input, which is an eighth as long as its weights.
     assert 1 <= read / size <= 1.2
 
