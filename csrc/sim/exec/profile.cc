@@ -1,6 +1,7 @@
 #include "csrc/sim/exec/profile.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "csrc/sim/exec/describe.h"
 
@@ -8,16 +9,21 @@ namespace mydev::sim {
 
 void Profile::ByteSet::Add(uint64_t address, uint64_t bytes) {
   for (const uint64_t end = address + bytes; address < end;) {
-    std::bitset<kPageBytes>& page = pages_[address / kPageBytes];
-    do {
-      page[address++ % kPageBytes] = true;
-    } while (address < end && address % kPageBytes != 0);
+    if (recent_ == nullptr || recent_number_ != address / kPageBytes) {
+      recent_number_ = address / kPageBytes;
+      recent_ = &pages_[recent_number_];
+    }
+    const uint64_t count = std::min(end - address, kWordBytes - address % kWordBytes);
+    (*recent_)[address % kPageBytes / kWordBytes] |= UINT64_MAX >> (kWordBytes - count) << address % kWordBytes;
+    address += count;
   }
 }
 
 uint64_t Profile::ByteSet::size() const {
   uint64_t bytes = 0;
-  for (const auto& [number, page] : pages_) bytes += page.count();
+  for (const auto& [number, page] : pages_) {
+    for (const uint64_t word : page) bytes += std::popcount(word);
+  }
   return bytes;
 }
 

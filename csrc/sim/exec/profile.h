@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <bitset>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -35,8 +34,13 @@ class Profile {
     uint64_t size() const;
 
    private:
-    static constexpr uint64_t kPageBytes = 512;
-    std::unordered_map<uint64_t, std::bitset<kPageBytes>> pages_;
+    static constexpr uint64_t kWordBytes = 64;
+    static constexpr uint64_t kPageBytes = 1024;
+    using Page = std::array<uint64_t, kPageBytes / kWordBytes>;  // A bit for each byte.
+
+    std::unordered_map<uint64_t, Page> pages_;
+    uint64_t recent_number_ = 0;
+    Page* recent_ = nullptr;
   };
   struct Traffic {
     uint64_t sectors = 0;
