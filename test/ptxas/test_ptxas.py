@@ -60,3 +60,10 @@ def test_ptxas_accepts_every_kernel_and_no_product_spills(used, architecture):
     with ThreadPoolExecutor(2) as pool:
         complaints = list(pool.map(lambda use: complaint(*use, architecture), variants))
     assert [text for text in complaints if text] == []
+
+
+@pytest.mark.parametrize(("architecture", "streamed", "most_bytes"), [(75, 16, 32), (100, 64, 16), (120, 32, 0)])
+def test_the_attention_kernel_with_the_most_registers_hardly_spills_elsewhere(architecture, streamed, most_bytes):
+    prelude = '#include "csrc/cuda/attention/attention_backward.cuh"\n'
+    log = kernels.compiler_log(prelude, f"attention_backward<Half,128,64,{streamed},true,kKeys>", architecture)
+    assert int(re.search(r"(\d+) bytes spill stores", log)[1]) <= most_bytes

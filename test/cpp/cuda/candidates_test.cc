@@ -122,7 +122,7 @@ TEST(ConvolutionCandidates, APointwiseOneIsAPlainGemmInEitherLayout) {
 }
 
 TEST(ConvolutionCandidates, NoneTakesTooManyOutputs) {
-  EXPECT_THAT(Candidates(Convolving(4, 1, 1 << 15, 1), kH100), IsEmpty());
+  EXPECT_THAT(Candidates(Convolving(4, 1, (1 << 15) + 1, 2), kH100), IsEmpty());
   EXPECT_THAT(FilterGradientCandidates(Convolving(1, 8, 1 << 16, 1), kH100), IsEmpty());
 }
 

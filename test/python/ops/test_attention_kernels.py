@@ -198,3 +198,32 @@ def test_sm_75_attends_without_the_newer_instructions(run_python):
         MYDEV_SIM_ARCH=75,
     )
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.simulator
+def test_the_largest_tiles_of_sm_90_match_plain_math_and_drop_what_small_ones_do(run_python):
+    result = run_python(
+        f"""
+        import sys
+        sys.path[:0] = {sys.path!r}
+        import torch, torch_mydev
+        from test_attention_kernels import assert_matches_math, assert_same, fused, heads
+        inputs = heads(54, 1, (70, 130), 128, torch.float16, group=2)
+        assert_matches_math("mydev", inputs, is_causal=True, enable_gqa=True)
+
+        def drop(batch):
+            torch.manual_seed(5)
+            leaves = [x[:batch].to("mydev").requires_grad_() for x in inputs]
+            out = fused(*leaves, dropout_p=0.25, enable_gqa=True)
+            return [x[:1].cpu().double() for x in (out, *torch.autograd.grad(out, leaves, leaves[0]))]
+
+        assert_same(drop(54), drop(1), torch.float16)
+        print(torch_mydev.kernels.used_kernels())
+        """,
+        MYDEV_SIM_ARCH=90,
+    )
+    assert result.returncode == 0, result.stderr
+    assert all(
+        tiles in result.stdout for tiles in ("128,128,64,true>", "128,128,32,true,kRows", "128,64,64,true,kKeys")
+    )

@@ -103,7 +103,8 @@ def test_a_resnet_copies_nothing_channels_last_and_only_for_its_windows_channels
         torch.mydev.synchronize()
     names = [event.name for event in profile.events() if event.device_type.name != "CPU"]
     assert sum(name.startswith("gemm<") for name in names) >= 3 * 7
-    assert sum(name.startswith("transpose<") or "identity" in name for name in names) == copies, names
+    # Copies move bits, whatever the dtype.
+    assert sum(name.startswith("transpose<") or "Read<uint16_t" in name for name in names) == copies, names
 
 
 def test_a_strided_transposed_convolution_multiplies_no_inserted_zeros():

@@ -5,11 +5,15 @@ import itertools
 import pytest
 import torch
 from sass import Sass
+from torch_mydev import kernels
 
 pytestmark = pytest.mark.simulator
 
 ATTENTION = '#include "csrc/cuda/attention/packed_attention.cuh"\n'
 GEMM = '#include "csrc/cuda/conv/convolution.cuh"\n'
+PACKED = "".join(
+    f'#include "csrc/cuda/{name}.cuh"\n' for name in ("quant/packed_gemm", "quant/packed_gemv", "gemm/gemv")
+)
 
 
 @pytest.fixture(autouse=True)
@@ -32,6 +36,15 @@ def test_attention_spends_few_instructions_on_each_product(kernel, products, mos
     assert turn["HMMA"] == products and turn["LDGSTS"] >= 8
     assert turn.total() <= most * products
     assert "STL" not in code.opcodes
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize(("dtype", "source"), [("Half", "Image"), ("BFloat16", "Matrix"), ("float", "Matrix")])
+def test_products_and_convolutions_are_on_tensor_cores(architecture, dtype, source):
+    sources = f"{source}Source<{dtype},kAlongDepth>,MatrixSource<{dtype},kAlongDepth>"
+    turn = Sass(GEMM, f"gemm<MmaLoop<{dtype},128,128,4>,{sources}>", architecture).loop_turn("HMMA", "LDGSTS")
+    assert (turn["HMMA"], turn["LDGSTS"], turn["LDSM"]) == (64, 8, 16)
 
 
 def test_the_common_epilogue_of_a_gemm_takes_under_four_instructions_for_each_output():
@@ -81,14 +94,23 @@ def gemm_kernels(stages):
         yield f"gemm<{loop}Loop<{dtype},{tile}{rest}>,{sources}>"
 
 
+def packed_and_thin_kernels(stages):
+    formats = ["Q4_0,32,18,2,1", "Q4_K,256,144,16,1", "Q5_K,256,176,16,1", "Q6_K,256,210,2,1"]
+    for format in (*formats, "Unscaled<Float8E4M3>,8,8,8,1", "Int4Tiles,128,64,16,8"):
+        sources = f"MatrixSource<BFloat16,kAlongDepth>,PackedSource<BFloat16,PackedFormat<{format}>>"
+        yield f"packed_gemv<BFloat16,PackedFormat<{format}>>"
+        yield from (f"gemm<MmaLoop<BFloat16,{tile},{stages}>,{sources}>" for tile in ("128,128", "64,128"))
+    yield from (f"gemv<{dtype},{way}>" for dtype in ("BFloat16", "float") for way in ("kAlongDepth", "kAcrossLines"))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("architecture", "stages"), [(80, 4), (89, 3), (90, 4)])
-@pytest.mark.parametrize("family", ["attention", "gemm"])
-def test_no_tile_spills_and_those_for_tensor_cores_use_them(family, architecture, stages):
-    prelude, variants = (ATTENTION, attention_kernels()) if family == "attention" else (GEMM, gemm_kernels(stages))
-    spilling = []
-    for kernel in variants:
-        opcodes = Sass(prelude, kernel, architecture).opcodes
-        assert ("HMMA" in opcodes and "LDGSTS" in opcodes) == ("true" in kernel or "Mma" in kernel), kernel
-        spilling += [(kernel, opcodes.count("STL"))] if "STL" in opcodes else []
-    assert spilling == []
+@pytest.mark.parametrize("family", ["attention", "gemm", "packed"])
+def test_no_tile_spills(family, architecture, stages):
+    prelude, variants = {
+        "attention": (ATTENTION, attention_kernels()),
+        "gemm": (GEMM, gemm_kernels(stages)),
+        "packed": (PACKED, packed_and_thin_kernels(stages)),
+    }[family]
+    logs = {kernel: kernels.compiler_log(prelude, kernel, architecture) for kernel in variants}
+    assert [kernel for kernel, log in logs.items() if " 0 bytes spill stores" not in log] == []

@@ -10,6 +10,7 @@
 #include <ATen/ops/mm_meta.h>
 
 #include "csrc/cuda/gemm/gemm.h"
+#include "torch_ext/common/matmul.h"
 #include "torch_ext/dispatch/structured.h"
 
 namespace torch_mydev {
@@ -33,11 +34,6 @@ mydev::Scalar Factor(const Scalar& value, at::ScalarType type) {
   return value.toLong();
 }
 
-void CheckSameDType(const Tensor& a, const Tensor& b) {
-  TORCH_CHECK(a.dtype() == b.dtype(), "expected m1 and m2 to have the same dtype, but got: ", a.dtype(),
-              " != ", b.dtype());
-}
-
 void Multiply(const Tensor& out, const Tensor& a, const Tensor& b, const Addition& addition = {}) {
   const at::ScalarType type = a.scalar_type();
   CheckSameDType(a, b);
@@ -59,21 +55,11 @@ void Multiply(const Tensor& out, const Tensor& a, const Tensor& b, const Additio
   Check(mydev::cuda::Gemm(Out(out), In(a), In(b), options, OpStream()));
 }
 
-// For the ops that have no meta(): the sizes of the product of two matrices, or of two batches.
-at::DimVector ProductSizes(const Tensor& a, const Tensor& b, int64_t rank) {
-  TORCH_CHECK(a.dim() == rank && b.dim() == rank, mydev::CurrentOpName(), "(): expected two ", rank,
-              "D tensors, but got ", a.dim(), "D and ", b.dim(), "D");
-  TORCH_CHECK(a.size(-1) == b.size(-2) && (rank == 2 || a.size(0) == b.size(0)), mydev::CurrentOpName(),
-              "(): shapes cannot be multiplied (", a.sizes(), " and ", b.sizes(), ")");
-  at::DimVector sizes(a.sizes());
-  sizes.back() = b.size(-1);
-  return sizes;
-}
-
 // The out_dtype overloads, and _int_mm. `out` may be undefined.
 Tensor MultiplyInto(Tensor out, at::ScalarType type, const Tensor& a, const Tensor& b, int64_t rank,
                     const Addition& addition = {}) {
-  const at::DimVector sizes = ProductSizes(a, b, rank);
+  CheckProductShapes(a, b, rank);
+  const at::DimVector sizes = ProductSizes(a, b);
   if (out.defined()) {
     PrepareOut(out, sizes, type);
   } else {
@@ -83,32 +69,27 @@ Tensor MultiplyInto(Tensor out, at::ScalarType type, const Tensor& a, const Tens
   return out;
 }
 
-at::ScalarType CheckedOutType(at::ScalarType type, const Tensor& a, const Tensor& addend = {}) {
-  TORCH_CHECK(type == a.scalar_type() || (type == at::kFloat && at::isReducedFloatingType(a.scalar_type())),
-              "out_dtype must be the same as input dtype or fp32 for fp16/bf16 inputs, but it is ", type,
-              " for inputs of ", a.scalar_type());
-  TORCH_CHECK(!addend.defined() || addend.scalar_type() == type || addend.dtype() == a.dtype(),
-              "self dtype must match either out_dtype or mat1 dtype, but it is ", addend.scalar_type());
-  return type;
+Tensor MultiplyAs(const Tensor& out, at::ScalarType type, const Tensor& a, const Tensor& b, int64_t rank,
+                  const Addition& addition = {}) {
+  CheckProductAs(type, a, b, rank, addition.addend);
+  return MultiplyInto(out, type, a, b, rank, addition);
 }
 
 void AddOutTypeOverloads(OpTable& table, const std::string& plain, const std::string& adding, int64_t rank) {
-  table.Add(plain + ".dtype", [rank](const Tensor& a, const Tensor& b, at::ScalarType type) {
-    return MultiplyInto({}, CheckedOutType(type, a), a, b, rank);
-  });
+  table.Add(plain + ".dtype",
+            [rank](const Tensor& a, const Tensor& b, at::ScalarType type) { return MultiplyAs({}, type, a, b, rank); });
   table.Add(plain + ".dtype_out",
             [rank](const Tensor& a, const Tensor& b, at::ScalarType type, Tensor& out) -> Tensor& {
-              MultiplyInto(out, CheckedOutType(type, a), a, b, rank);
+              MultiplyAs(out, type, a, b, rank);
               return out;
             });
-  table.Add(adding + ".dtype", [rank](const Tensor& self, const Tensor& a, const Tensor& b, at::ScalarType type,
-                                      const Scalar& beta, const Scalar& alpha) {
-    return MultiplyInto({}, CheckedOutType(type, a, self), a, b, rank, {self, beta, alpha});
-  });
+  table.Add(adding + ".dtype",
+            [rank](const Tensor& self, const Tensor& a, const Tensor& b, at::ScalarType type, const Scalar& beta,
+                   const Scalar& alpha) { return MultiplyAs({}, type, a, b, rank, {self, beta, alpha}); });
   table.Add(adding + ".dtype_out",
             [rank](const Tensor& self, const Tensor& a, const Tensor& b, at::ScalarType type, const Scalar& beta,
                    const Scalar& alpha, Tensor& out) -> Tensor& {
-              MultiplyInto(out, CheckedOutType(type, a, self), a, b, rank, {self, beta, alpha});
+              MultiplyAs(out, type, a, b, rank, {self, beta, alpha});
               return out;
             });
 }
@@ -122,7 +103,7 @@ Tensor IntMm(const Tensor& out, const Tensor& a, const Tensor& b) {
 // The batch becomes part of the depth.
 Tensor AddBmm(const Tensor& out, const Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta,
               const Scalar& alpha) {
-  ProductSizes(a, b, 3);
+  CheckProductShapes(a, b, 3);
   CheckSameDType(self, a);
   return MultiplyInto(out, a.scalar_type(), a.transpose(0, 1).flatten(1), b.flatten(0, 1), 2, {self, beta, alpha});
 }

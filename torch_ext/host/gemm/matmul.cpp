@@ -7,6 +7,7 @@
 #include <string>
 
 #include "csrc/host/gemm/gemm.h"
+#include "torch_ext/common/matmul.h"
 #include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
 #include "torch_ext/host/compiled/launch.h"
@@ -77,22 +78,12 @@ constexpr bool (*kLeftToAten[])(const Tensor&, const Tensor&) = {
     SuitsNativeProducts,
 };
 
-bool ShapesAgree(const Tensor& a, const Tensor& b, int64_t dims) {
-  return a.dim() == dims && b.dim() == dims && a.size(-1) == b.size(-2) && (dims == 2 || a.size(0) == b.size(0));
-}
-
 bool CanMultiply(const Tensor& a, const Tensor& b, int64_t dims) {
   return IsAddressableReal(a) && IsAddressable(b) && a.dtype() == b.dtype() && ShapesAgree(a, b, dims);
 }
 
 bool ShouldMultiply(const Tensor& a, const Tensor& b, int64_t dims) {
   return CanMultiply(a, b, dims) && std::ranges::none_of(kLeftToAten, [&](auto suits) { return suits(a, b); });
-}
-
-at::DimVector ProductSizes(const Tensor& a, const Tensor& b) {
-  at::DimVector sizes(a.sizes());
-  sizes.back() = b.size(-1);
-  return sizes;
 }
 
 bool CanReceive(const Tensor& out, const Tensor& a, const Tensor& b) {
@@ -184,23 +175,11 @@ Tensor* AddProductInPlace(Tensor& self, const Tensor& a, const Tensor& b, const 
   return AddProductOut<kDims>(self, a, b, beta, alpha, self);
 }
 
-// Whether an out_dtype overload asks for float32 from halves. Otherwise it is the plain op.
-bool AsksForFloat(at::ScalarType type, const Tensor& a, const Tensor& b, int64_t dims) {
-  const auto op = mydev::CurrentOpName();
-  TORCH_CHECK(ShapesAgree(a, b, dims), op, "(): shapes cannot be multiplied (", a.sizes(), " and ", b.sizes(),
-              "). Pass two ", dims, "D tensors whose inner sizes agree.");
-  TORCH_CHECK(a.dtype() == b.dtype(), op, "(): expected m1 and m2 to have the same dtype, but got: ", a.dtype(),
-              " != ", b.dtype(), ". Convert one of them.");
-  TORCH_CHECK(type == a.scalar_type() || (type == at::kFloat && at::isReducedFloatingType(a.scalar_type())), op,
-              "(): out_dtype must be the same as input dtype or fp32 for fp16/bf16 inputs, but it is ", type,
-              " for inputs of ", a.scalar_type());
-  return type != a.scalar_type();
-}
-
 template <int64_t kDims>
 Tensor ProductAs(const Tensor& a, const Tensor& b, at::ScalarType type) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  if (AsksForFloat(type, a, b, kDims)) return WideProduct(a, b);
+  CheckProductAs(type, a, b, kDims);
+  if (type != a.scalar_type()) return WideProduct(a, b);
   return kDims == 2 ? a.mm(b) : a.bmm(b);
 }
 
@@ -208,10 +187,8 @@ template <int64_t kDims>
 Tensor AddProductAs(const Tensor& self, const Tensor& a, const Tensor& b, at::ScalarType type, const Scalar& beta,
                     const Scalar& alpha) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const bool widens = AsksForFloat(type, a, b, kDims);
-  TORCH_CHECK(self.scalar_type() == type || self.dtype() == a.dtype(), mydev::CurrentOpName(),
-              "(): self dtype must match either out_dtype or mat1 dtype, but it is ", self.scalar_type());
-  if (!widens) return kDims == 2 ? self.addmm(a, b, beta, alpha) : self.baddbmm(a, b, beta, alpha);
+  CheckProductAs(type, a, b, kDims, self);
+  if (type == a.scalar_type()) return kDims == 2 ? self.addmm(a, b, beta, alpha) : self.baddbmm(a, b, beta, alpha);
   return Addition{self.expand(ProductSizes(a, b)), beta, alpha}.To(WideProduct(a, b));
 }
 
