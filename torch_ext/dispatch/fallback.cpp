@@ -2,7 +2,6 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 
-#include <algorithm>
 #include <numeric>
 #include <vector>
 
@@ -96,28 +95,10 @@ struct ByAlias {
   }
 };
 
-// The values of a dense copy, with a gap of one element wherever the original has a gap or an overlap.
-at::Tensor WithGapsOf(const at::Tensor& original, const at::Tensor& copy) {
-  at::DimVector order(copy.dim());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](int64_t dim) { return copy.stride(dim); });
-  at::DimVector strides(copy.dim(), 1);
-  for (int64_t end = 1, original_end = 1; const int64_t dim : order) {
-    if (copy.size(dim) == 1) continue;
-    strides[dim] = end + (original.stride(dim) == original_end ? 0 : 1);
-    end = strides[dim] * copy.size(dim);
-    original_end = original.stride(dim) * copy.size(dim);
-  }
-  return copy.new_empty_strided(copy.sizes(), strides).copy_(copy);
-}
-
 struct ByCopy {
   int device;
 
-  // A kernel may choose its way by the strides, and its backward formula by the original's: the two must agree.
-  static at::Tensor ToCpu(const at::Tensor& tensor) {
-    return IsDense(tensor) && !tensor.is_non_overlapping_and_dense() ? WithGapsOf(tensor, tensor.cpu()) : tensor.cpu();
-  }
+  static at::Tensor ToCpu(const at::Tensor& tensor) { return tensor.cpu(); }
   at::Tensor FromCpu(at::Tensor result) const {
     return result.defined() ? result.to(bridge::ToAtenDevice(device)) : std::move(result);
   }
