@@ -81,6 +81,13 @@ def test_the_other_triangle_is_never_read():
         assert_matches_cpu(function, a, **CLOSE)
 
 
+@pytest.mark.parametrize("garbage", [1e20, torch.nan])
+def test_eigh_ignores_imaginary_parts_on_the_diagonal(garbage):
+    a = noise(4, 4, dtype=torch.cfloat)
+    a.diagonal().imag.fill_(garbage)
+    assert_matches_cpu(linalg.eigvalsh, a, **CLOSE)
+
+
 def test_lu_without_pivoting_keeps_the_order_of_rows(device):
     a = definite(70)[:, :50]
     factors, pivots = linalg.lu_factor(a.to(device), pivot=False)
@@ -206,6 +213,12 @@ def test_launches_grow_with_the_panels_and_not_with_the_columns_or_the_batch(fun
     assert launches(32, 1) == launches(8, 50) <= most
     for panels in (3, 10):
         assert launches(32 * panels, 1) <= most * panels
+
+
+@pytest.mark.simulator
+def test_columns_of_unlike_scales_cost_an_svd_no_more_sweeps():
+    a, scales = noise(64, 64), (4 * noise(64, seed=1)).exp()
+    assert count(linalg.svdvals, a * scales)["launches"] <= count(linalg.svdvals, a)["launches"]
 
 
 @pytest.mark.simulator

@@ -51,9 +51,9 @@ def test_least_squares_are_within_10x_of_lapack(device, shape, kind, dtype):
     assert_near_lapack("lstsq", matrix(kind, *shape, dtype), device)
 
 
-@pytest.mark.parametrize("name", ["solve_triangular", "cholesky", "solve", "ldl", "qr"])
+@pytest.mark.parametrize("name", ["solve_triangular", "cholesky", "solve", "ldl", "qr", "eigh", "svd"])
 def test_blocked_complex_matrices_are_conjugated_where_they_must_be(device, name):
-    assert_near_lapack(name, matrix("plain", 40, 40, torch.cfloat, hermitian=name == "cholesky"), device)
+    assert_near_lapack(name, matrix("plain", 40, 40, torch.cfloat, hermitian=name in ("cholesky", "eigh")), device)
 
 
 @pytest.mark.parametrize(("name", "shape"), [("lu", (2000, 33)), ("ldl", (260, 260)), ("lstsq", (2000, 33))])

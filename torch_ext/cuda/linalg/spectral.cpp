@@ -50,12 +50,20 @@ void CheckConverged(const Tensor& info, const Tensor& unit, int64_t code_if_not_
 
 Tensor ColumnsInOrder(const Tensor& a, const Tensor& order) { return a.gather(-1, order.unsqueeze(-2).expand_as(a)); }
 
+// As in LAPACK, the imaginary parts on the diagonal do not count.
+Tensor HermitianFromLower(const Tensor& a) {
+  const Tensor below = a.tril(-1);
+  Tensor hermitian = below + below.mH();
+  hermitian.diagonal(0, -2, -1).copy_(at::real(a.diagonal(0, -2, -1)));
+  return hermitian;
+}
+
 void Eigh(const Prepared& op, const Tensor& a, std::string_view uplo, bool with_vectors) {
   if (a.numel() == 0) return;
   RequireDType(a.scalar_type(), kLapackTypes);
-  const Tensor lower = (uplo == "U" || uplo == "u" ? a.mH() : a).tril();
-  const Tensor unit = UnitOf(lower, {-2, -1});
-  const Rotated rotated = Rotate((lower + lower.tril(-1).mH()) / unit, JacobiGoal::kDiagonal, with_vectors);
+  const Tensor hermitian = HermitianFromLower(uplo == "U" || uplo == "u" ? a.mH() : a);
+  const Tensor unit = UnitOf(hermitian, {-2, -1});
+  const Rotated rotated = Rotate(hermitian.div_(unit), JacobiGoal::kDiagonal, with_vectors);
   CheckConverged(rotated.info, unit, 1, "linalg.eigh");
   const auto [values, order] = at::real(rotated.matrix.diagonal(0, -2, -1)).sort(/*stable=*/true, -1, false);
   op.output(0).copy_(values * unit.squeeze(-1));
@@ -70,8 +78,8 @@ Tensor DirectionsOf(const Tensor& columns) {
   return at::where(at::real(reflectors.diagonal(0, -2, -1)).unsqueeze(-2) < 0, -q, q);
 }
 
-// With A = Q R, rotations J make the columns of adjoint(R) J = V S orthogonal, and then U = Q J. The rows of R need far
-// fewer sweeps than the columns of A.
+// With A P = Q R, rotations J make the columns of adjoint(R) J = transpose(P) V S orthogonal, and then U = Q J. The
+// rows of R need far fewer sweeps than the columns of A, provided that P puts the large columns first.
 void Svd(const Prepared& op, const Tensor& a, bool /*full_matrices*/, bool with_vectors,
          std::optional<std::string_view> driver) {
   TORCH_CHECK(!driver || driver == "gesvd" || driver == "gesvdj" || driver == "gesvda",
@@ -84,9 +92,11 @@ void Svd(const Prepared& op, const Tensor& a, bool /*full_matrices*/, bool with_
   RequireDType(a.scalar_type(), kLapackTypes);
   // The transpose has the same factors, transposed and exchanged.
   const bool wide = a.size(-2) < a.size(-1);
-  const int64_t n = a.size(wide ? -2 : -1);
-  const Tensor unit = UnitOf(a, {-2, -1});
-  const auto [reflectors, tau] = at::geqrf((wide ? a.mT() : a) / unit);
+  const Tensor tall = wide ? a.mT() : a;
+  const int64_t n = tall.size(-1);
+  const Tensor scales = tall.abs().amax(-2), unit = UnitOf(scales, {-1}).unsqueeze(-1);
+  const Tensor permutation = scales.argsort(/*stable=*/true, -1, /*descending=*/true);
+  const auto [reflectors, tau] = at::geqrf(ColumnsInOrder(tall, permutation).div_(unit));
   const Rotated rotated = Rotate(reflectors.slice(-2, 0, n).triu().mH(), JacobiGoal::kOrthogonalColumns, with_vectors);
   constexpr int64_t kLapackFoundNan = -4;
   CheckConverged(rotated.info, unit, kLapackFoundNan, "linalg.svd");
@@ -98,7 +108,7 @@ void Svd(const Prepared& op, const Tensor& a, bool /*full_matrices*/, bool with_
   if (!with_vectors) return;
 
   const Tensor u = wide ? op.output(2).mT() : op.output(0), vh = wide ? op.output(0).mT() : op.output(2);
-  vh.copy_(DirectionsOf(ColumnsInOrder(rotated.matrix, order)).mH());
+  vh.copy_(ColumnsInOrder(DirectionsOf(ColumnsInOrder(rotated.matrix, order)).mH(), permutation.argsort()));
   SetIdentity(u);
   u.slice(-2, 0, n).slice(-1, 0, n).copy_(ColumnsInOrder(rotated.rotation, order));
   Check(mydev::cuda::MultiplyByQ(InBatch(reflectors), InBatch(tau, 1), /*adjoint=*/false, OutBatch(u), OpStream()));
