@@ -12,6 +12,7 @@ from torch._inductor.utils import IndentedBuffer, get_first_incompatible_cudagra
 from torch._inductor.virtualized import V
 
 from torch_mydev.compile import runtime
+from torch_mydev.compile.counters import counter_lines
 from torch_mydev.compile.host_trace import tracing_lines
 from torch_mydev.compile.loop_kernels import start_building
 from torch_mydev.device._utils import uses_host_memory
@@ -77,6 +78,7 @@ class Wrapper(_MydevLines):
             result.writeline("call = never_captured(call)")
         if config.triton.cudagraphs and _can_capture():
             result.writeline(f"call = Replayed(call, {_arguments_used_in_place()}, {next(iter(V.graph.device_idxs))})")
+            result.writelines(list(counter_lines()))
 
 
 def _can_capture() -> bool:

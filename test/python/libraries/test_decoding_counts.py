@@ -46,7 +46,7 @@ def slow(*values):
     return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
-@pytest.mark.parametrize("family", ["Llama", *slow("Qwen2", "Qwen3", "Gemma")])
+@pytest.mark.parametrize("family", ["Llama", *slow("Qwen2", "Qwen3", "Gemma", "Mistral", "Gemma3Text")])
 def test_a_layer_takes_at_most_ten_launches_and_reads_its_weights_once(family):
     def measure(layers):
         torch.compiler.reset()
