@@ -5,6 +5,7 @@
 
 #include "csrc/sim/ptx/lexer.h"
 #include "csrc/sim/ptx/line_info.h"
+#include "csrc/sim/ptx/operand_parser.h"
 #include "csrc/sim/ptx/syntax.h"
 
 namespace mydev::sim {
@@ -123,11 +124,11 @@ class Parser {
       while (lexer_.Accept("{")) ++depth;
       if (lexer_.Accept("generic")) {  // Global and generic addresses are equal.
         lexer_.Expect("(");
-        variable.initializer.push_back(ParseScalar());
+        variable.initializer.push_back(ParseScalar(lexer_));
         lexer_.Expect(")");
-        variable.initializer.back().bits += ParseOffset();
+        variable.initializer.back().bits += ParseOffset(lexer_);
       } else {
-        variable.initializer.push_back(ParseScalar());
+        variable.initializer.push_back(ParseScalar(lexer_));
       }
       while (depth > 0 && lexer_.Accept("}")) --depth;
     } while (depth > 0 && lexer_.Accept(","));
@@ -185,7 +186,8 @@ class Parser {
     for (int depth = 0; !lexer_.peek().empty();) {
       const std::string_view token = lexer_.Next();
       if (token == "{") ++depth;
-      if ((token == "}" && --depth <= 0) || (token == ";" && depth == 0)) return true;
+      if (token == "}") --depth;
+      if ((token == "}" || token == ";") && depth <= 0) return true;
     }
     return false;
   }
@@ -269,65 +271,9 @@ class Parser {
     if (lexer_.Accept(";")) return;
     statement.operands.reserve(4);
     do {
-      statement.operands.push_back(ParseOperand());
+      statement.operands.push_back(ParseOperand(lexer_));
     } while (lexer_.Accept(","));
     lexer_.Expect(";");
-  }
-
-  uint64_t ParseOffset() {
-    uint64_t offset = 0;
-    while (lexer_.Accept("+") || lexer_.peek() == "-") offset += lexer_.ExpectInteger(UINT64_MAX);
-    return offset;
-  }
-
-  Operand ParseScalar() {
-    if (lexer_.AtNumber()) return lexer_.ExpectLiteral();
-    Operand operand;
-    operand.negated = lexer_.Accept("!");
-    operand.name = lexer_.ExpectName();
-    operand.bits = ParseOffset();
-    return operand;
-  }
-
-  Operand ParseList(std::string_view closer) {
-    Operand list;
-    list.form = Operand::kList;
-    if (lexer_.Accept(closer)) return list;
-    do {
-      list.items.push_back(ParseScalar());
-    } while (lexer_.Accept(","));
-    lexer_.Expect(closer);
-    return list;
-  }
-
-  Operand ParseOperand() {
-    if (lexer_.Accept("{")) return ParseList("}");
-    if (lexer_.Accept("(")) return ParseList(")");
-    if (lexer_.Accept("[")) {
-      Operand address = ParseScalar();
-      address.form = Operand::kAddress;
-      if (lexer_.Accept(",")) {
-        lexer_.Expect("{");
-        address.items = ParseList("}").items;
-      }
-      lexer_.Expect("]");
-      return address;
-    }
-    if (Lexer ahead = lexer_; ahead.Accept("-") && !ahead.AtNumber()) {
-      lexer_ = ahead;
-      return {.form = Operand::kNegative, .name = lexer_.ExpectName()};
-    }
-    Operand operand = ParseScalar();
-    if (operand.form == Operand::kName && lexer_.Accept("[")) {
-      operand.form = Operand::kElement;
-      operand.items = {ParseScalar()};
-      lexer_.Expect("]");
-    }
-    if (!lexer_.Accept("|")) return operand;
-    Operand pair;
-    pair.form = Operand::kPair;
-    pair.items = {std::move(operand), ParseScalar()};
-    return pair;
   }
 
   Lexer lexer_;
