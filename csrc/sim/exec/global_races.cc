@@ -104,7 +104,6 @@ const GlobalRaceDetector::Event* GlobalRaceDetector::Share(const Block& block, C
 void GlobalRaceDetector::Check(const Warp& warp, const Step& step, int lane, uint64_t address, uint32_t bytes,
                                Access access) {
   const Block& block = *warp.block;
-  if (access == Access::kRead) block.races.CheckGlobalRead(warp, step, lane, address, bytes);
   BlockState& state = StateOf(block);
   const bool stores = access == Access::kWrite || access == Access::kRewrite;
   const bool is_plain = stores || access == Access::kRead;

@@ -44,6 +44,7 @@ class RaceDetector {
   // A bulk copy that completes on an mbarrier of this block. The warp may be of another block in the cluster.
   void OnBulkWrite(const Warp& warp, const Step& step, int lane, uint32_t offset, uint32_t bytes, uint32_t mbarrier);
   // The global bytes that a bulk copy writes, which the block may not read until the thread has waited for all of it.
+  // A bulk load is let through, since Triton counts on its following the stores before it.
   void OnBulkStore(const Warp& warp, const Step& step, int lane, uint64_t address, uint32_t bytes);
   void FinishBulkStores(const Warp& warp, uint64_t allowed_pending);
   void CheckGlobalRead(const Warp& warp, const Step& step, int lane, uint64_t address, uint32_t bytes) const;

@@ -278,6 +278,8 @@ void Watch(Warp& warp, const Step& step, int lane, const char* host, RaceDetecto
 void WatchResolved(Warp& warp, const Step& step, int lane, RaceDetector::Access access) {
   const Block::Addresses& resolved = warp.block->addresses[AccessOf(step).table];
   if (resolved.global[lane] == 0) return Watch(warp, step, lane, resolved.host[lane], access);
+  if (access == RaceDetector::Access::kRead)
+    warp.block->races.CheckGlobalRead(warp, step, lane, resolved.global[lane], step.bytes);
   warp.block->environment.global_races->Check(warp, step, lane, resolved.global[lane], step.bytes, access);
 }
 
