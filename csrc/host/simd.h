@@ -29,6 +29,13 @@ MYDEV_INLINE int64_t Min(int64_t a, int64_t b) { return a < b ? a : b; }
 MYDEV_INLINE void PrefetchToL1(const void* address) { __builtin_prefetch(address, 0, 3); }
 MYDEV_INLINE void PrefetchToL2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
+// Hides the sum from GCC, which would otherwise work out every row's address ahead, and spill them all.
+template <class T>
+MYDEV_INLINE void StepRow(T*& row, int64_t stride) {
+  row += stride;
+  asm("" : "+r"(row));
+}
+
 template <class V>
 inline Vec<V, int32_t> LaneNumbers() {
   Vec<V, int32_t> numbers = {};

@@ -70,9 +70,8 @@ struct Avx2 : X86QuantOps {
     return _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(_mm256_shuffle_ps(low, high, 0x88)), 0xd8));
   }
 
-  // Swaps single lanes, then pairs, then halves. Only the last round crosses between halves, which is slow.
-  [[gnu::always_inline]] static void TransposeSquare(Vec (&rows)[kLanes]) {
-    Vec quads[kLanes];
+  // Transposes each square of four, by swapping single lanes and then pairs.
+  [[gnu::always_inline]] static void TransposeHalves(const Vec (&rows)[kLanes], Vec (&quads)[kLanes]) {
     MYDEV_UNROLL for (int i = 0; i < kLanes; i += 4) {
       const Vec low[] = {_mm256_unpacklo_ps(rows[i], rows[i + 1]), _mm256_unpacklo_ps(rows[i + 2], rows[i + 3])};
       const Vec high[] = {_mm256_unpackhi_ps(rows[i], rows[i + 1]), _mm256_unpackhi_ps(rows[i + 2], rows[i + 3])};
@@ -81,10 +80,26 @@ struct Avx2 : X86QuantOps {
       quads[i + 2] = _mm256_shuffle_ps(high[0], high[1], 0x44);
       quads[i + 3] = _mm256_shuffle_ps(high[0], high[1], 0xee);
     }
+  }
+
+  // Only the last round crosses between halves, which is slow.
+  [[gnu::always_inline]] static void TransposeSquare(Vec (&rows)[kLanes]) {
+    Vec quads[kLanes];
+    TransposeHalves(rows, quads);
     MYDEV_UNROLL for (int i = 0; i < 4; ++i) {
       rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
       rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
     }
+  }
+
+  // Optional. The loads do the slow round.
+  [[gnu::always_inline]] static void LoadTransposed(const float* from, int64_t stride, Vec (&rows)[kLanes]) {
+    Vec halves[kLanes];
+    MYDEV_UNROLL for (int i = 0; i < 4; ++i, StepRow(from, stride)) {
+      halves[i] = _mm256_loadu2_m128(from + 4 * stride, from);
+      halves[i + 4] = _mm256_loadu2_m128(from + 4 * stride + 4, from + 4);
+    }
+    TransposeHalves(halves, rows);
   }
 };
 

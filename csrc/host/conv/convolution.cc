@@ -1,5 +1,6 @@
 #include "csrc/host/conv/convolution.h"
 
+#include "csrc/host/conv/kernels.h"
 #include "csrc/host/gemm/packed_gemm.h"
 
 namespace mydev::host {
@@ -56,6 +57,30 @@ absl::Status Convolve(const Processor& processor, const Convolution& shape, Type
     MYDEV_RETURN_IF_ERROR(plan(processor, shape, gemm, ImagesOfGroup(shape, input, group)));
   }
   return absl::OkStatus();
+}
+
+bool SuitsPlanes(const InstructionSet& isa, const Convolution& shape) {
+  const Sweep& sweep = shape.sweep;
+  // With more taps, it matters more that each has a load of its own.
+  const int64_t taps = sweep.vertical.size * sweep.horizontal.size;
+  return shape.channels == 1 && shape.out_channels == 1 && sweep.horizontal.stride <= 2 && taps <= 25 &&
+         sweep.out_width >= 2 * int64_t{isa.lanes} && sweep.out_height >= kPlaneRows;
+}
+
+void ConvolvePlanes(const Processor& processor, const Convolution& shape, const float* input, const float* weight,
+                    const float* bias, float* out) {
+  const Sweep& sweep = shape.sweep;
+  const int64_t bands = CeilDiv(sweep.out_height, kPlaneRows);
+  const int64_t taps = PatchSize(shape);
+  const auto convolve = processor.isa->float32().conv->convolve_plane;
+  processor.ForEachShare(shape.batch * shape.groups * bands, kPlaneRows * sweep.out_width * taps, [&](Range share) {
+    for (int64_t task = share.begin; task < share.end; ++task) {
+      const int64_t plane = task / bands;
+      const int64_t channel = plane % shape.groups;
+      convolve(input + plane * sweep.height * sweep.width, sweep, weight + channel * taps, bias ? bias[channel] : 0,
+               task % bands * kPlaneRows, out + plane * sweep.out_height * sweep.out_width);
+    }
+  });
 }
 
 absl::Status WeightGradient(const Processor& processor, const Convolution& shape, TypedPointer input, TypedPointer grad,

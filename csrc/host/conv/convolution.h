@@ -28,6 +28,11 @@ const ConvolutionCandidate& ChooseConvolution(const InstructionSet& isa, const C
 absl::Status Convolve(const Processor& processor, const Convolution& shape, TypedPointer input, TypedPointer weight,
                       const float* bias, float* out);
 
+// Whether it is depthwise, with planes so large that vectors along their rows beat a change of layout.
+bool SuitsPlanes(const InstructionSet& isa, const Convolution& shape);
+void ConvolvePlanes(const Processor& processor, const Convolution& shape, const float* input, const float* weight,
+                    const float* bias, float* out);
+
 // `grad` is laid out as [out channels, batch, height, width].
 absl::Status WeightGradient(const Processor& processor, const Convolution& shape, TypedPointer input, TypedPointer grad,
                             float* out);

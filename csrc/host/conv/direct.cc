@@ -1,9 +1,8 @@
 #include "csrc/host/conv/direct.h"
 
 #include <algorithm>
-#include <array>
-#include <optional>
 
+#include "csrc/host/conv/tap_table.h"
 #include "csrc/host/gemm/gemm.h"
 
 namespace mydev::host {
@@ -21,89 +20,6 @@ bool IsDepthwise(const DirectConvolution& c) { return c.groups > 1 && c.channels
 int64_t Products(const DirectConvolution& c) { return IsDepthwise(c) ? 1 : c.groups; }
 int64_t Columns(const DirectConvolution& c) { return IsDepthwise(c) ? c.groups : c.out_channels; }
 
-// Walks the output's pixels, and finds the input's pixel under each tap.
-class TapTable {
- public:
-  TapTable(const DirectConvolution& convolution, const float* zeros)
-      : input_(convolution.input),
-        zeros_(zeros),
-        pixel_size_(convolution.groups * convolution.channels),
-        sweep_(convolution.sweep) {
-    if (sweep_.IsIdentity()) {
-      sweep_.height = sweep_.out_height = 1;
-      sweep_.width = sweep_.out_width = Pixels(convolution);
-    }
-  }
-
-  void MoveTo(int64_t pixel) {
-    x_ = pixel % sweep_.out_width;
-    y_ = pixel / sweep_.out_width % sweep_.out_height;
-    image_ = pixel / sweep_.out_width / sweep_.out_height;
-    filled_x_.reset();
-  }
-
-  // For the next `rows` pixels. Returns what to add to each of the table's pointers.
-  int64_t Advance(int rows) {
-    const bool is_inside = x_ + kTileRows <= sweep_.out_width && IsInside(sweep_.vertical, y_, sweep_.height) &&
-                           IsInside(sweep_.horizontal, x_, sweep_.width) &&
-                           IsInside(sweep_.horizontal, x_ + kTileRows - 1, sweep_.width);
-    if (is_inside && filled_x_) {
-      const int64_t offset = (x_ - *filled_x_) * step();
-      Step(rows);
-      return offset;
-    }
-    filled_x_ = is_inside && rows == kTileRows ? std::optional(x_) : std::nullopt;
-    for (int r = 0; r < rows; ++r, Step(1)) Fill(r);
-    return 0;
-  }
-
-  const float* const* pointers() const { return pointers_.data(); }
-  // From one pixel's taps to its neighbour's.
-  int64_t step() const { return sweep_.horizontal.stride * pixel_size_; }
-
- private:
-  static bool IsWithin(int64_t position, int64_t size) { return position >= 0 && position < size; }
-  static bool IsInside(const Window& window, int64_t output, int64_t size) {
-    const int64_t first = output * window.stride - window.padding;
-    return IsWithin(first, size) && IsWithin(first + (window.size - 1) * window.dilation, size);
-  }
-
-  void Step(int pixels) {
-    if ((x_ += pixels) < sweep_.out_width) return;
-    x_ = 0;
-    filled_x_.reset();
-    if (++y_ < sweep_.out_height) return;
-    y_ = 0;
-    ++image_;
-  }
-
-  void Fill(int row) {
-    const Window down = sweep_.vertical;
-    const Window across = sweep_.horizontal;
-    const float** to = &pointers_[row];
-    for (int64_t i = 0, y = y_ * down.stride - down.padding; i < down.size; ++i, y += down.dilation) {
-      const uint64_t width = IsWithin(y, sweep_.height) ? sweep_.width : 0;
-      int64_t x = x_ * across.stride - across.padding;
-      int64_t offset = ((image_ * sweep_.height + y) * sweep_.width + x) * pixel_size_;
-      for (int64_t j = 0; j < across.size; ++j, x += across.dilation, offset += across.dilation * pixel_size_) {
-        *to = static_cast<uint64_t>(x) < width ? input_ + offset : zeros_;
-        to += kTileRows;
-      }
-    }
-  }
-
-  const float* input_;
-  const float* zeros_;
-  int64_t pixel_size_;
-  Sweep sweep_;
-  int64_t image_ = 0;
-  int64_t y_ = 0;
-  int64_t x_ = 0;
-  // Where in this row the table was filled, if it has no padding and so serves further along.
-  std::optional<int64_t> filled_x_;
-  std::array<const float*, kMaxDirectTaps * kTileRows> pointers_;
-};
-
 // The weights of some channels, for consecutive panels. Narrow groups share a block, and so a pass over the image.
 struct FilterBlock {
   Range panels;
@@ -117,6 +33,9 @@ class DirectWorker {
       : kernels_(*isa.float32().gemm),
         c_(convolution),
         table_(convolution, zeros),
+        slide_(IsDepthwise(c_) && c_.sweep.horizontal.dilation == 1 && c_.sweep.out_width >= kMinSlideRows
+                   ? kernels_.find_slide_kernel(c_.sweep.horizontal.size, c_.sweep.horizontal.stride)
+                   : nullptr),
         width_(isa.panel_width),
         taps_(Taps(c_.sweep)),
         columns_(Columns(c_)),
@@ -141,7 +60,7 @@ class DirectWorker {
                                    ? block_at(block.panels.end)
                                    : FilterBlock{block.panels, {done, std::min(c_.channels, done + block_channels_)}};
       Pack(block);
-      Multiply(pixels, block, Footprint(next));
+      slide_ != nullptr ? Slide(pixels, block) : Multiply(pixels, block, Footprint(next));
       block = next;
     }
   }
@@ -214,9 +133,48 @@ class DirectWorker {
     return rows(columns * taps_, filters.tap_stride, channels, skipped);
   }
 
+  // Says where a strip's sums go, and after its last channels, what is done to them. `column` counts within the block.
+  void Aim(Strip& strip, int64_t pixel, int64_t channel, int64_t column, bool is_last) const {
+    const Epilogue& epilogue = c_.epilogue;
+    const int64_t place = pixel * strip.c_stride + channel;
+    strip.c = c_.out + place;
+    if (!is_last) return;
+    strip.finish = {.scale = epilogue.Scales() ? scale_ + column : nullptr,
+                    .shift = epilogue.Scales() || epilogue.Shifts() ? shift_ + column : nullptr,
+                    .residual = epilogue.residual != nullptr ? epilogue.residual + place : nullptr,
+                    .activation = epilogue.activation};
+  }
+
+  // Both kernels add the taps in the same order, so it does not matter which a pixel gets.
+  void Slide(Range pixels, const FilterBlock& block) {
+    const int64_t channel = FirstChannel(block.panels.begin);
+    Strip strip = {.a = table_.pointers(),
+                   .taps = c_.sweep.vertical.size,
+                   .panels = packed_,
+                   .panel_depth = taps_,
+                   .c_stride = c_.groups,
+                   .columns = FirstChannel(block.panels.end) - channel};
+    for (int64_t pixel = pixels.begin, count = 0; pixel < pixels.end; pixel += count) {
+      const int64_t x = pixel % c_.sweep.out_width;
+      count = std::min(c_.sweep.out_width - x, pixels.end - pixel);
+      if (count < kMinSlideRows) {
+        Multiply({pixel, pixel + count}, block, {});
+        continue;
+      }
+      table_.MoveTo(pixel);
+      strip.rows = CeilDiv(count, kMaxSlideRows) < CeilDiv(count, kMinSlideRows) ? kMaxSlideRows : kMinSlideRows;
+      for (int64_t done = 0; done < count; done += strip.rows) {
+        // The last strip overlaps the one before.
+        const int64_t first = std::min(done, count - strip.rows);
+        strip.a_offset = table_.Slide(x + first, strip.rows) + channel;
+        Aim(strip, pixel + first, channel, 0, /*is_last=*/true);
+        slide_(strip);
+      }
+    }
+  }
+
   void Multiply(Range pixels, const FilterBlock& block, Prefetcher prefetcher) {
     const auto multiply = IsDepthwise(c_) ? kernels_.multiply_depthwise : kernels_.multiply;
-    const Epilogue& epilogue = c_.epilogue;
     const bool is_last = block.channels.end == c_.channels;
     Strip strip = {};
     strip.a = table_.pointers();
@@ -227,7 +185,6 @@ class DirectWorker {
     strip.panel_depth = strip.depth * taps_;
     strip.c_stride = c_.groups * c_.out_channels;
     strip.accumulate = block.channels.begin > 0;
-    if (is_last) strip.finish.activation = epilogue.activation;
     const int64_t steps =
         CeilDiv(pixels.size(), kTileRows) * block.panels.size() * taps_ * (strip.depth / kPrefetchStep);
     strip.lines_per_step = CeilDiv(prefetcher.rows * prefetcher.lines_per_row, std::max<int64_t>(steps, 1));
@@ -243,12 +200,7 @@ class DirectWorker {
         strip.columns = std::min(channels.end, (group + 1) * columns_) - channel;
         strip.a_offset = offset + (IsDepthwise(c_) ? channel : group * c_.channels);
         strip.next_a = strip.a[(taps_ - 1) * kTileRows] + strip.a_offset + strip.rows * table_.step();
-        const int64_t place = pixel * strip.c_stride + channel;
-        strip.c = c_.out + place;
-        if (is_last && epilogue.Scales()) strip.finish.scale = scale_ + (channel - channels.begin);
-        if (is_last && (epilogue.Scales() || epilogue.Shifts()))
-          strip.finish.shift = shift_ + (channel - channels.begin);
-        if (is_last && epilogue.residual != nullptr) strip.finish.residual = epilogue.residual + place;
+        Aim(strip, pixel, channel, channel - channels.begin, is_last);
         multiply(strip, prefetcher);
         channel += strip.columns;
         // The width is a power of two.
@@ -260,6 +212,7 @@ class DirectWorker {
   const GemmKernels& kernels_;
   const DirectConvolution& c_;
   TapTable table_;
+  SlideKernel slide_;
   int64_t width_;
   int64_t taps_;
   int64_t columns_;

@@ -8,15 +8,6 @@
 namespace mydev::host {
 namespace {
 
-// The outputs whose tap number `tap` falls inside an axis of this size, not on its padding.
-Range Inside(const Window& window, int64_t tap, int64_t size) {
-  const int64_t offset = tap * window.dilation - window.padding;
-  const auto outputs_below = [&](int64_t limit) {
-    return CeilDiv(std::max<int64_t>(0, limit - offset), window.stride);
-  };
-  return {outputs_below(0), outputs_below(size)};
-}
-
 // Consecutive pixels of one output row, at most a vector of them.
 struct Stretch {
   int64_t y;
@@ -26,6 +17,14 @@ struct Stretch {
 };
 
 }  // namespace
+
+Range Inside(const Window& window, int64_t tap, int64_t size) {
+  const int64_t offset = tap * window.dilation - window.padding;
+  const auto outputs_below = [&](int64_t limit) {
+    return CeilDiv(std::max<int64_t>(0, limit - offset), window.stride);
+  };
+  return {outputs_below(0), outputs_below(size)};
+}
 
 void Im2col::Copy(int64_t batch, Range depth, Range pixels, float* out, int64_t out_stride) const {
   const Window& down = sweep_.vertical;

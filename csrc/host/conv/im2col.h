@@ -9,6 +9,9 @@
 
 namespace mydev::host {
 
+// The outputs whose tap number `tap` falls inside an axis of this size, not on its padding.
+Range Inside(const Window& window, int64_t tap, int64_t size);
+
 // Images whose planes are contiguous.
 struct Images {
   TypedPointer data;

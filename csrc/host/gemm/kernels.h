@@ -45,6 +45,13 @@ struct Strip {
 };
 inline constexpr int kPrefetchStep = kFloatsPerLine;
 
+// A depthwise strip within one row of an image. Its `taps` are the window's rows, each of which has kMaxSlideSpan
+// pointers to consecutive pixels of the input.
+using SlideKernel = void (*)(const Strip& strip);
+inline constexpr int kMinSlideRows = 7;
+inline constexpr int kMaxSlideRows = 8;
+inline constexpr int kMaxSlideSpan = (kMaxSlideRows - 1) * 2 + 7;
+
 // out[rows, columns] = x[rows, depth] * weights, on one thread.
 struct SerialGemm {
   const float* x;
@@ -63,6 +70,8 @@ struct GemmKernels {
   void (*multiply)(const Strip& strip, Prefetcher& prefetcher);
   // The depth is one, and each column has its own element of a.
   void (*multiply_depthwise)(const Strip& strip, Prefetcher& prefetcher);
+  // For windows of this width and horizontal stride. Null if there is none.
+  SlideKernel (*find_slide_kernel)(int64_t taps, int64_t stride);
   // The scales and shifts of `count` channels.
   void (*fold_epilogue)(const Epilogue& epilogue, int64_t first, int64_t count, float* scale, float* shift);
   // To `count` columns of sums that have been written without it.

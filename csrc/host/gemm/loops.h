@@ -26,19 +26,38 @@ void PackPanels(const void* data, int64_t stride, int64_t depth, int64_t columns
 }
 
 template <class V, class T, class Out>
+[[gnu::noinline]] void TransposeSquares(const T* source, int64_t stride, int64_t columns, Out* out,
+                                        int64_t out_stride) {
+  for (const T* end = source + columns; source != end; source += V::kLanes) {
+    Vec<V> square[V::kLanes];
+    if constexpr (requires { V::LoadTransposed(source, stride, square); }) {
+      V::LoadTransposed(source, stride, square);
+    } else {
+      const T* row = source;
+      MYDEV_UNROLL for (int r = 0; r < V::kLanes; ++r, StepRow(row, stride)) square[r] = Load<V>(row);
+      V::TransposeSquare(square);
+    }
+    MYDEV_UNROLL for (int r = 0; r < V::kLanes; ++r, StepRow(out, out_stride)) Store<V>(out, square[r]);
+  }
+}
+
+template <class V, class T, class Out>
 void Transpose(const void* source, int64_t stride, int64_t rows, int64_t columns, Out* out, int64_t out_stride,
                bool pad) {
   for (int64_t i = 0; i < rows; i += V::kLanes) {
+    const T* const band = static_cast<const T*>(source) + i * stride;
+    if (i + V::kLanes <= rows && columns >= V::kLanes) {
+      TransposeSquares<V>(band, stride, columns / V::kLanes * V::kLanes, out + i, out_stride);
+      // The last square overlaps the one before.
+      const int64_t last = columns - V::kLanes;
+      if (last % V::kLanes != 0)
+        TransposeSquares<V>(band + last, stride, V::kLanes, out + last * out_stride + i, out_stride);
+      continue;
+    }
     for (int64_t j = 0; j < columns; j += V::kLanes) {
-      const T* from = static_cast<const T*>(source) + i * stride + j;
+      const T* from = band + j;
       Out* to = out + j * out_stride + i;
       Vec<V> square[V::kLanes];
-      if (i + V::kLanes <= rows && j + V::kLanes <= columns) {
-        MYDEV_UNROLL for (int r = 0; r < V::kLanes; ++r) square[r] = Load<V>(from + r * stride);
-        V::TransposeSquare(square);
-        MYDEV_UNROLL for (int r = 0; r < V::kLanes; ++r) Store<V>(to + r * out_stride, square[r]);
-        continue;
-      }
       const Lanes<V> mask(0, columns - j);
       MYDEV_UNROLL for (int r = 0; r < V::kLanes; ++r) square[r] =
           i + r < rows ? Load<V>(from + r * stride, mask) : Vec<V>{};
@@ -59,6 +78,7 @@ template <class V, class T>
 inline constexpr GemmKernels kGemmKernels = {
     .multiply = MultiplyStrip<V, false>,
     .multiply_depthwise = MultiplyStrip<V, true>,
+    .find_slide_kernel = FindSlideKernel<V>,
     .fold_epilogue = FoldEpilogue<V>,
     .apply_epilogue = ApplyEpilogue<V>,
     .pack = PackPanels<V, T>,

@@ -80,15 +80,9 @@ template <class V, int kRows, int kVectors, bool kWhole>
 class Sums {
  public:
   [[gnu::always_inline]] Sums(const Strip& strip, int64_t column) : strip_(strip), column_(column) {
-    ForEach([&](int r, int v, Vec<V>& sum) {
-      sum = Vec<V>{};
-      if (v * V::kLanes % kFloatsPerLine == 0) PrefetchToL1(strip.c + column + r * strip.c_stride + v * V::kLanes);
-    });
-    if (strip.finish.residual == nullptr) return;
-    ForEach([&](int r, int v, Vec<V>& /*sum*/) {
-      const float* residual = strip.finish.residual + column + r * strip.c_stride;
-      if (v * V::kLanes % kFloatsPerLine == 0) PrefetchToL1(residual + v * V::kLanes);
-    });
+    ForEach([](int /*r*/, int /*v*/, Vec<V>& sum) { sum = Vec<V>{}; });
+    Prefetch(strip.c);
+    if (strip.finish.residual != nullptr) Prefetch(strip.finish.residual);
   }
 
   // Each row of a has one number for all columns.
@@ -100,7 +94,10 @@ class Sums {
     }
     MYDEV_UNROLL for (int r = 0; r < kRows; ++r) {
       const Vec<V> scale = V::Broadcast(a[r][k]);
-      MYDEV_UNROLL for (int v = 0; v < kVectors; ++v) sums_[r][v] = V::MultiplyAdd(scale, row[v], sums_[r][v]);
+      MYDEV_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums_[r][v] = V::MultiplyAdd(scale, row[v], sums_[r][v]);
+        V::KeepInRegister(sums_[r][v]);
+      }
     }
   }
 
@@ -111,11 +108,28 @@ class Sums {
     ForEach([&](int r, int v, Vec<V>& sum) { sum = V::MultiplyAdd(Read(a[r] + first, v), row[v], sum); });
   }
 
+  // For a row of taps. Neighbouring pixels share the inputs, so each is loaded once.
+  template <int kTaps, int kStride>
+  [[gnu::always_inline]] void AddWindows(const float* const* a, int64_t first, const float* b) {
+    static_assert(kVectors == 1);
+    Vec<V> weights[kTaps];
+    MYDEV_UNROLL for (int tap = 0; tap < kTaps; ++tap) weights[tap] = Load<V>(b + tap * kPanelWidth<V>);
+    MYDEV_UNROLL for (int x = 0; x < (kRows - 1) * kStride + kTaps; ++x) {
+      Vec<V> input = Read(a[x] + first, 0);
+      V::KeepInRegister(input);
+      PrefetchToL1(a[x] + first + kFloatsPerLine);
+      MYDEV_UNROLL for (int r = 0; r < kRows; ++r) {
+        const int tap = x - r * kStride;
+        if (tap < 0 || tap >= kTaps) continue;
+        sums_[r][0] = V::MultiplyAdd(input, weights[tap], sums_[r][0]);
+        V::KeepInRegister(sums_[r][0]);
+      }
+    }
+  }
+
   [[gnu::always_inline]] void Write() {
     const Finish& finish = strip_.finish;
-    const int64_t stride = strip_.c_stride;
-    float* const c = strip_.c + column_;
-    if (strip_.accumulate) ForEach([&](int r, int v, Vec<V>& sum) { sum += Read(c + r * stride, v); });
+    if (strip_.accumulate) Add(strip_.c);
     if (finish.scale != nullptr) {
       ForEach([&](int /*r*/, int v, Vec<V>& sum) {
         sum = V::MultiplyAdd(sum, Read(finish.scale + column_, v), Read(finish.shift + column_, v));
@@ -124,15 +138,16 @@ class Sums {
       ForEach([&](int /*r*/, int v, Vec<V>& sum) { sum += Read(finish.shift + column_, v); });
     }
     if (strip_.row_bias != nullptr) ForEach([&](int r, int /*v*/, Vec<V>& sum) { sum += strip_.row_bias[r]; });
-    if (finish.residual != nullptr) {
-      ForEach([&](int r, int v, Vec<V>& sum) { sum += Read(finish.residual + column_ + r * stride, v); });
-    }
+    if (finish.residual != nullptr) Add(finish.residual);
     if (const Activation& clamp = finish.activation; clamp.kind == Activation::kClamp) {
       ForEach([&](int /*r*/, int /*v*/, Vec<V>& sum) { sum = Clamp<V>(sum, clamp.low, clamp.high); });
     }
     const int64_t last = LastLanes();
+    const int64_t stride = strip_.c_stride;
+    float* row = strip_.c + column_;
     ForEach([&](int r, int v, Vec<V>& sum) {
-      StoreFirst<V>(c + r * stride + v * V::kLanes, sum, IsWhole(v) ? V::kLanes : last);
+      if (r > 0 && v == 0) StepRow(row, stride);
+      StoreFirst<V>(row + v * V::kLanes, sum, IsWhole(v) ? V::kLanes : last);
     });
   }
 
@@ -142,6 +157,21 @@ class Sums {
 
   [[gnu::always_inline]] Vec<V> Read(const float* row, int v) const {
     return IsWhole(v) ? Load<V>(row + v * V::kLanes) : Load<V>(row + v * V::kLanes, last_);
+  }
+
+  // These take a matrix that is laid out like c.
+  [[gnu::always_inline]] void Add(const float* matrix) {
+    const float* row = matrix + column_;
+    ForEach([&](int r, int v, Vec<V>& sum) {
+      if (r > 0 && v == 0) StepRow(row, strip_.c_stride);
+      sum += Read(row, v);
+    });
+  }
+  [[gnu::always_inline]] void Prefetch(const float* matrix) const {
+    const float* row = matrix + column_;
+    MYDEV_UNROLL for (int r = 0; r < kRows; ++r, StepRow(row, strip_.c_stride)) {
+      MYDEV_UNROLL for (int j = 0; j < kVectors * V::kLanes; j += kFloatsPerLine) PrefetchToL1(row + j);
+    }
   }
 
   [[gnu::always_inline]] void ForEach(auto body) {
@@ -176,10 +206,12 @@ template <class V, bool kDepthwise, int kRows, int kVectors, bool kWhole>
         for (; k + kPrefetchStep <= last; next_a += strip.next_a_step) {
           Advance(prefetcher, strip.lines_per_step);
           if (column == 0) {
-            MYDEV_UNROLL for (int r = 0; r < kTileRows; ++r) PrefetchToL2(next_a + r * strip.next_a_stride);
+            const char* row = next_a;
+            MYDEV_UNROLL for (int r = 0; r < kTileRows; ++r, StepRow(row, strip.next_a_stride)) PrefetchToL2(row);
           }
-          for (const int64_t stop = k + kPrefetchStep; k != stop; k += 4, b += 4 * kPanelWidth<V>) {
-            MYDEV_UNROLL for (int i = 0; i < 4; ++i) sums.AddOuterProduct(a, k + i, b + i * kPanelWidth<V>);
+          // Unrolled, this makes GCC spill a sum.
+          for (const int64_t stop = k + kPrefetchStep; k != stop; ++k, b += kPanelWidth<V>) {
+            sums.AddOuterProduct(a, k, b);
           }
         }
         for (; k < last; ++k, b += kPanelWidth<V>) sums.AddOuterProduct(a, k, b);
@@ -209,6 +241,41 @@ void MultiplyStrip(const Strip& strip, Prefetcher& prefetcher) {
   if (whole < strip.columns) MultiplyLastTile<V, kDepthwise, kRows>(strip, whole, prefetcher);
   const Activation::Kind kind = strip.finish.activation.kind;
   if (kind > Activation::kClamp) Activate<V>(kind, strip.c, strip.c_stride, kRows, strip.columns);
+}
+
+template <class V, int kTaps, int kStride, int kRows, bool kWhole>
+[[gnu::flatten, gnu::noinline]] void SlideTiles(const Strip& strip, int64_t begin, int64_t end) {
+  for (int64_t column = begin; column < end; column += V::kLanes) {
+    Sums<V, kRows, 1, kWhole> sums(strip, column);
+    const int64_t lane = column & (kPanelWidth<V> - 1);
+    const float* b = strip.panels + (column - lane) * strip.panel_depth + lane;
+    const float* const* a = strip.a;
+    for (int64_t i = 0; i < strip.taps; ++i, a += kMaxSlideSpan, b += kTaps * kPanelWidth<V>) {
+      sums.template AddWindows<kTaps, kStride>(a, strip.a_offset + column, b);
+    }
+    sums.Write();
+  }
+}
+
+template <class V, int kTaps, int kStride, int kRows = kMaxSlideRows>
+void SlideStrip(const Strip& strip) {
+  if constexpr (kRows > kMinSlideRows) {
+    if (strip.rows < kRows) return SlideStrip<V, kTaps, kStride, kRows - 1>(strip);
+  }
+  const int64_t whole = strip.columns / V::kLanes * V::kLanes;
+  SlideTiles<V, kTaps, kStride, kRows, true>(strip, 0, whole);
+  if (whole < strip.columns) SlideTiles<V, kTaps, kStride, kRows, false>(strip, whole, strip.columns);
+  const Activation::Kind kind = strip.finish.activation.kind;
+  if (kind > Activation::kClamp) Activate<V>(kind, strip.c, strip.c_stride, kRows, strip.columns);
+}
+
+template <class V>
+SlideKernel FindSlideKernel(int64_t taps, int64_t stride) {
+  if (stride > 2) return nullptr;
+  if (taps == 3) return stride == 1 ? SlideStrip<V, 3, 1> : SlideStrip<V, 3, 2>;
+  if (taps == 5) return stride == 1 ? SlideStrip<V, 5, 1> : SlideStrip<V, 5, 2>;
+  if (taps == 7) return stride == 1 ? SlideStrip<V, 7, 1> : SlideStrip<V, 7, 2>;
+  return nullptr;
 }
 
 }  // namespace mydev::host

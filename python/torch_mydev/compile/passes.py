@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,9 @@ class GraphPasses(CustomGraphModulePass):
         for node in module.graph.nodes:
             is_op = isinstance(node.target, torch._ops.OpOverload)
             is_ours = is_op and any(tensor.device.type == "mydev" for tensor in _tensors(node))
-            if is_ours and (_is_flat_arg_reduction(node) or not (on_host or _has_cuda_lowering(node))):
+            if is_ours and (
+                _is_flat_arg_reduction(node) or _is_oversized_pool(node) or not (on_host or _has_cuda_lowering(node))
+            ):
                 node.meta["should_fallback"] = True
 
     def uuid(self) -> str:
@@ -114,6 +117,17 @@ def _is_flat_arg_reduction(node: torch.fx.Node) -> bool:
         return False
     dim = node.args[1] if len(node.args) > 1 else node.kwargs.get("dim")
     return dim is None and node.all_input_nodes[0].meta["val"].dim() > 1
+
+
+def _is_oversized_pool(node: torch.fx.Node) -> bool:
+    """Inductor would visit every tap, and transformers' EfficientNet has a million for a few dozen pixels."""
+    if node.target != aten.avg_pool2d.default:
+        return False
+    window: Any = node.args[1]
+    area = math.prod(node.all_input_nodes[0].meta["val"].shape[-2:])
+    # The eager op is right for any image, so this needs no guard.
+    likely_area = area if isinstance(area, int) else area.node.hint or math.inf
+    return all(isinstance(size, int) for size in window) and window[0] * window[-1] > 4 * likely_area
 
 
 def _has_cuda_lowering(node: torch.fx.Node) -> bool:

@@ -115,6 +115,14 @@ def test_what_only_resembles_an_epilogue_stays_outside():
     assert_compiled_matches_cpu(layers, torch.randn(1, 4, 4, 4), torch.randn(4, 4, 3, 3), torch.randn(4))
 
 
+def test_a_pool_far_larger_than_its_image_is_not_looped_over():
+    def pooled(x, weight):
+        return F.avg_pool2d(F.conv2d(x, weight), 1280, ceil_mode=True)
+
+    image = torch.randn(2, 8, 7, 7).to(memory_format=torch.channels_last)
+    assert generated_kernels(assert_compiled_matches_cpu(pooled, image, torch.randn(8, 8, 1, 1))) == 0
+
+
 @torch.no_grad()
 def test_a_fused_layer_can_be_captured():
     x, weight = torch.randn(1, 8, 6, 7, device="mydev").to(memory_format=torch.channels_last), torch.randn(8, 8, 3, 3)

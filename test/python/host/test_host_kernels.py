@@ -102,7 +102,9 @@ def convolve_both_ways(stride, padding, dilation, groups):
         out = F.conv2d(image, weight, bias, stride, padding, dilation, groups)
         grad = torch.arange(out.numel()).remainder(7).sub(3).view(out.shape).to(out)
         options = stride, padding, dilation, False, [0, 0], groups
-        return out, *aten.convolution_backward(grad, image, weight, bias.shape, *options, [True] * 3)
+        to_image, to_weight, to_bias = aten.convolution_backward(grad, image, weight, bias.shape, *options, [True] * 3)
+        # On the CPU, the strides of a single tap depend on the number of threads.
+        return out, to_image, to_weight.squeeze((2, 3)), to_bias
 
     return run
 

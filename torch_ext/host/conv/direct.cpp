@@ -23,19 +23,15 @@ using mydev::host::Epilogue;
 using mydev::host::Window;
 using OptionalTensor = std::optional<Tensor>;
 
-constexpr at::MemoryFormat kChannelsLast = at::MemoryFormat::ChannelsLast;
-
 void LaunchDirect(const DirectConvolution& c, const Tensor& out) {
   const Epilogue& e = c.epilogue;
   Launch<DirectConvolution, mydev::host::ConvolveDirectly>(c, out, c.input, c.filters.data, c.out, e.bias, e.mean,
                                                            e.variance, e.gain, e.offset, e.residual);
 }
 
-Tensor TransposedImage(const Tensor& image, int64_t rows, int64_t columns, at::MemoryFormat format) {
-  Tensor copy = NewTensor(image.sizes(), at::kFloat, format);
+void TransposeImages(const Tensor& image, int64_t rows, int64_t columns, const Tensor& out) {
   CopyTransposed(GetProcessor(), {Floats(image), rows * columns, 1, rows}, image.size(0), rows, columns,
-                 MutableFloats(copy));
-  return copy;
+                 MutableFloats(out));
 }
 
 void CheckFloats(const char* name, const Tensor& tensor, bool has_right_sizes) {
@@ -98,8 +94,8 @@ Tensor FusedConvolution(const Tensor& input, const Tensor& weight, at::IntArrayR
   CheckFloats("input", input, height > 0 && width > 0);
   const EpilogueOperands operands({input.size(0), weight.size(0), height, width}, bias, mean, variance, gain, offset,
                                   residual, epsilon, activation, low, high);
-  return ConvolveDirectly(input.contiguous(kChannelsLast), weight,
-                          {input.size(2), input.size(3), height, width, down, across}, groups, operands.epilogue());
+  return ConvolveDirectly(input, weight, {input.size(2), input.size(3), height, width, down, across}, groups,
+                          operands.epilogue());
 }
 
 // A 1x1 convolution of one row of pixels. `weight` is [depth, columns].
@@ -150,31 +146,36 @@ Tensor WithChannelsLast(const Tensor& image) {
   if (!image.is_contiguous() || image.is_contiguous(kChannelsLast) || image.size(1) < 8) {
     return image.contiguous(kChannelsLast);
   }
-  return TransposedImage(image, image.size(2) * image.size(3), image.size(1), kChannelsLast);
+  Tensor copy = NewTensor(image.sizes(), at::kFloat, kChannelsLast);
+  TransposeImages(image, image.size(2) * image.size(3), image.size(1), copy);
+  return copy;
 }
 
-Tensor WithChannelsFirst(const Tensor& image) {
-  if (image.is_contiguous() || !image.is_contiguous(kChannelsLast)) return image.contiguous();
-  return TransposedImage(image, image.size(1), image.size(2) * image.size(3), at::MemoryFormat::Contiguous);
+void CopyToChannelsFirst(const Tensor& image, const Tensor& out) {
+  TransposeImages(image, image.size(1), image.size(2) * image.size(3), out);
 }
 
 Tensor ConvolveDirectly(const Tensor& input, const Tensor& weight, const mydev::host::Sweep& sweep, int64_t groups,
                         const Epilogue& epilogue) {
-  const Tensor image = WithChannelsLast(input);
   const bool has_taps_outer = !weight.is_contiguous() && weight.is_contiguous(kChannelsLast);
-  const Tensor filters = has_taps_outer ? weight : weight.contiguous();
+  const Tensor dense = has_taps_outer ? weight : weight.contiguous();
   const int64_t channels = weight.size(1);
-  const int64_t out_channels = weight.size(0) / groups;
   const int64_t taps = weight.size(2) * weight.size(3);
-  Tensor out = NewTensor({input.size(0), weight.size(0), sweep.out_height, sweep.out_width}, at::kFloat, kChannelsLast);
-  LaunchDirect({.batch = input.size(0),
+  const mydev::host::Filters filters = {Floats(dense), weight.numel() / groups, channels * taps,
+                                        has_taps_outer ? 1 : taps, has_taps_outer ? channels : 1};
+  return ConvolveDirectly(WithChannelsLast(input), filters, weight.size(0), sweep, groups, epilogue);
+}
+
+Tensor ConvolveDirectly(const Tensor& image, const mydev::host::Filters& filters, int64_t out_channels,
+                        const mydev::host::Sweep& sweep, int64_t groups, const Epilogue& epilogue) {
+  Tensor out = NewTensor({image.size(0), out_channels, sweep.out_height, sweep.out_width}, at::kFloat, kChannelsLast);
+  LaunchDirect({.batch = image.size(0),
                 .groups = groups,
-                .channels = channels,
-                .out_channels = out_channels,
+                .channels = image.size(1) / groups,
+                .out_channels = out_channels / groups,
                 .sweep = sweep,
                 .input = Floats(image),
-                .filters = {Floats(filters), out_channels * channels * taps, channels * taps, has_taps_outer ? 1 : taps,
-                            has_taps_outer ? channels : 1},
+                .filters = filters,
                 .out = MutableFloats(out),
                 .epilogue = epilogue},
                out);
