@@ -69,7 +69,7 @@ class DenseHead {
 
   // `index` counts key heads over the whole batch.
   MYDEV_INLINE DenseHead(const Params& params, int index)
-      : params_(params), index_(index), batch_(index), head_(params.key_heads.split(batch_)) {}
+      : params_(params), batch_(index), head_(params.key_heads.split(batch_)) {}
 
   MYDEV_INLINE int length(HeadAxis axis) const { return axis == kRows ? params_.rows : params_.keys; }
 
@@ -129,7 +129,6 @@ class DenseHead {
   }
 
   const Params& params_;
-  int index_;
   int batch_;
   int head_;
 
@@ -160,7 +159,7 @@ class DenseHead {
         for (int j = 0; j < kTiles; ++j, bias += 8 * stride) {
           scores[j][2 * i] += 8 * j < room ? load(bias) : 0;
           scores[j][2 * i + 1] += 8 * j + 1 < room ? load(bias + stride) : 0;
-          if (j % 4 == 3) __syncwarp();  // Bounds the loads in flight, and so their registers.
+          if (j % 2 == 1) __syncwarp();  // Bounds the loads in flight, and so their registers.
         }
       }
     }
@@ -263,12 +262,13 @@ class AttentionHead : public Variant {
   template <HeadAxis kOwn, int kTiles>
   MYDEV_INLINE uint32_t kept_weights(uint64_t seed, uint64_t offset, int first_row, int first_key) const {
     const int lane = threadIdx.x % 32;
+    const int64_t index = from_here(batch_) * params_.key_heads.divisor + head_;
     first_row = from_here(first_row);
     first_key = from_here(first_key);
     uint32_t kept = 0;
 #pragma unroll 1
     for (int square = 0; square < kTiles / 2; ++square) {
-      const uint64_t rows = int64_t{index_} * (params_.rows / 16 + 1) + first_row / 16 + (kOwn == kKeys ? square : 0);
+      const uint64_t rows = index * (params_.rows / 16 + 1) + first_row / 16 + (kOwn == kKeys ? square : 0);
       const uint64_t place = rows * (params_.keys / 16 + 1) + first_key / 16 + (kOwn == kRows ? square : 0);
       const RandomWords words = philox(seed, place * 32 + lane, offset / 4);
       uint32_t bits = 0;
@@ -290,7 +290,8 @@ class AttentionHead : public Variant {
   }
 
  private:
-  using Variant::index_;
+  using Variant::batch_;
+  using Variant::head_;
   using Variant::params_;
 
   static constexpr int kVector = kVectorWidth<T>;

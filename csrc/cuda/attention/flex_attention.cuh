@@ -35,8 +35,6 @@ MYDEV_INLINE Compute<T> load_or_zero(const T* element) {
 template <class T, class Mods>
 class FlexHead : public DenseHead<T, FlexParams> {
   using Dense = DenseHead<T, FlexParams>;
-  using Dense::batch_;
-  using Dense::head_;
 
  public:
   static constexpr bool kModifiesScores = true;
@@ -76,6 +74,8 @@ class FlexHead : public DenseHead<T, FlexParams> {
   }
 
  protected:
+  using Dense::batch_;
+  using Dense::head_;
   using Dense::params_;
 
  private:

@@ -10,8 +10,6 @@ namespace mydev::device {
 template <class T>
 class PackedHead : public DenseHead<T, PackedParams> {
   using Dense = DenseHead<T, PackedParams>;
-  using Dense::batch_;
-  using Dense::head_;
 
  public:
   static constexpr bool kHasIdleBlocks = true;
@@ -75,6 +73,8 @@ class PackedHead : public DenseHead<T, PackedParams> {
   }
 
  protected:
+  using Dense::batch_;
+  using Dense::head_;
   using Dense::params_;
 
  private:

@@ -57,7 +57,7 @@ def test_the_common_epilogue_of_a_gemm_takes_under_four_instructions_for_each_ou
 
 
 def attention_kernels():
-    """All that the launcher chooses on these cards for bfloat16, and float32's narrowest and widest."""
+    """All that the launcher chooses on these cards for bfloat16, float16's largest, and three widths of float32."""
     for width in (32, 64, 80, 96, 128, 192, 256):
         forward, streamed = (64 if width <= 128 else 32), (64 if width <= 64 else 32 if width <= 128 else 16)
         for head in ("", ",PackedHead<BFloat16>") if width in (64, 128, 256) else ("",):
@@ -69,6 +69,8 @@ def attention_kernels():
             yield f"attention<BFloat16,{width},128,64,true>"
             yield f"attention_backward<BFloat16,{width},128,32,true,kRows>"
             yield f"attention_backward<BFloat16,{width},{'128,32' if width <= 64 else '64,64'},true,kKeys>"
+    yield "attention<Half,128,128,64,true>"
+    yield from (f"attention_backward<Half,128,{rest}>" for rest in ("128,32,true,kRows", "64,64,true,kKeys"))
     yield from ("attention<BFloat16,128,64,32,true>", "attention<BFloat16,256,64,16,true>")
     for (width, forward, streamed), tf32 in itertools.product(
         [(64, 32, 32), (128, 32, 16), (256, 16, 16)], ["false", "true"]
