@@ -138,8 +138,8 @@ struct Welford {
     for (int set = 0; set < kSets; ++set) {
       State& state = states[set];
       const T shift = sums[set] * share;
-      // Squares that overflow give infinity, and infinite values NaN.
-      const Real<T> explained = ::fmin(squared_magnitude(shift) * total, kLargest);
+      // Squares that overflow give infinity, and infinite values NaN. Those that underflow must not make m2 negative.
+      const Real<T> explained = ::fmin(squared_magnitude(shift) * total, ::fmin(squares[set], kLargest));
       state.m2 += squares[set] - explained + squared_magnitude(shift - shift);
       state.mean = state.mean + shift;
       state.count = total;

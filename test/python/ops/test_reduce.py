@@ -100,6 +100,11 @@ def test_variance_of_constant_huge_and_infinite_values_is_the_cpus(length):
     assert_matches_cpu(lambda a, b: (a.var(1), b.var(0)), x, x.t().contiguous(), rtol=0, atol=0)
 
 
+def test_the_deviation_of_values_whose_squares_underflow_is_a_number(device):
+    x = noise(4, 4000) * 2e-23
+    torch.testing.assert_close(x.to(device).std(0).cpu(), x.std(0), rtol=0, atol=1e-22)
+
+
 @pytest.mark.parametrize("order", [0, 1, 2, INF, -INF, 2.5])
 def test_vector_norms_match(order):
     assert_matches_cpu(lambda t: [torch.linalg.vector_norm(t, order, dim) for dim in (0, 1, None)], noise(6, 37))
