@@ -65,6 +65,24 @@ def test_calls_that_take_turns_do_not_drive_out_each_others_recordings(device, m
 
 
 @pytest.mark.simulator
+@pytest.mark.parametrize(
+    ("function", "replays"),
+    [
+        (lambda x, n: (x * 2, n + 1, n // 2), 4),
+        (lambda x, n: (x + n, n + 1), 0),
+        (lambda x, n: (x[:n].sum(), n + 1), 0),
+    ],
+    ids=["counter", "operand", "size"],
+)
+def test_one_recording_serves_all_values_of_an_integer_that_no_tensor_depends_on(device, function, replays):
+    compiled, x = torch.compile(function, mode="reduce-overhead", dynamic=True), noise(20)
+    with counted() as counts:
+        for n in range(3, 8):
+            torch.testing.assert_close(compiled(x.to(device), n), function(x, n), check_device=False)
+    assert counts["graph_launches"] == replays
+
+
+@pytest.mark.simulator
 def test_a_training_step_replays_both_passes_and_follows_the_cpu(device):
     def step(model, x, optimizer):
         optimizer.zero_grad()

@@ -52,6 +52,27 @@ def test_memory_is_overwritten_only_after_the_kernels_that_read_it():
     assert before.tolist() == list(range(1999, -1, -1)) * 3
 
 
+@pytest.mark.filterwarnings("ignore:Torchinductor does not support code generation for complex")
+def test_memory_is_overwritten_only_after_the_kernels_that_read_a_view_of_it():
+    def function(a, b):
+        product = a @ b
+        view = torch.view_as_real(torch.view_as_complex(product.view(-1, 2)))
+        return view.flatten().flip(0)[::2] * 2, product.cos() @ b
+
+    code = assert_compiled_matches_cpu(function, noise(64, 48), noise(48, 48))
+    assert "part1" not in code  # Whether a race shows depends on the order of blocks.
+
+
+def test_an_op_without_tensors_frees_nothing_that_a_kernel_has_yet_to_read():
+    def function(a, b):
+        sums = (a @ b).flip(0).sum(1)
+        torch.ops.aten._print("between")
+        return sums, a.sin()
+
+    with torch._inductor.config.patch(reorder_for_peak_memory=False, reorder_for_locality=False):
+        assert_compiled_matches_cpu(function, noise(64, 48), noise(48, 48))
+
+
 @pytest.mark.simulator
 def test_many_kernels_are_divided_among_launches():
     sums = torch.compile(lambda *tensors: [tensor + 1 for tensor in tensors])

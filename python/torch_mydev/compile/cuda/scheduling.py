@@ -1,6 +1,7 @@
 """Turns each group of nodes that Inductor has fused into a kernel, and decides which kernels share a launch."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sympy
@@ -26,18 +27,11 @@ class _SharedLaunch:
     def __init__(self) -> None:
         self.kernels: list[CudaKernel] = []
         self.operations: set[str] = set()
-        self.buffers_read: set[str] = set()
         self.room = _MAX_SHARED_PARAMETERS
-
-    def must_precede(self, node: Any, kernel: CudaKernel) -> bool:
-        # Inductor's dependencies do not tell of an input's memory being reused for a result.
-        overwritten = kernel.inplace_update_buffers.values()
-        return not (self.operations.isdisjoint(node.ancestors) and self.buffers_read.isdisjoint(overwritten))
 
     def add(self, node: Any, kernel: CudaKernel) -> None:
         self.kernels.append(kernel)
         self.operations.update(node.get_operation_names())
-        self.buffers_read.update(read.name for read in node.read_writes.reads)
         self.room -= _parameter_count(kernel)
 
 
@@ -70,7 +64,7 @@ class CudaScheduling(SIMDScheduling):
         if not nodes:
             return
         kernel = self._generate(nodes)
-        if size_hint(kernel.count * kernel.row_length) <= _SMALL_KERNEL and not has_side_streams(self.scheduler):
+        if size_hint(kernel.count * kernel.row_length) <= _SMALL_KERNEL and self._can_wait:
             self._earliest_launch_for(node, kernel).add(node, kernel)
             return
         self.flush()
@@ -83,16 +77,29 @@ class CudaScheduling(SIMDScheduling):
             self._launch(launch.kernels)
         self._waiting.clear()
 
+    @functools.cached_property
+    def _can_wait(self) -> bool:
+        """An op with no device, such as a print, comes with no flush, yet buffers are freed after it."""
+        is_unannounced = any(node.is_extern() and node.get_device() is None for node in self.scheduler.nodes)
+        return not is_unannounced and not has_side_streams(self.scheduler)
+
     def _earliest_launch_for(self, node: Any, kernel: CudaKernel) -> _SharedLaunch:
         earliest, needed = None, _parameter_count(kernel)
+        predecessors = {*node.ancestors, *self._readers_of_reused_memory(kernel)}
         for launch in reversed(self._waiting):
-            if launch.must_precede(node, kernel):
+            if not launch.operations.isdisjoint(predecessors):
                 break
             if launch.room >= needed:
                 earliest = launch
         if earliest is None:
             self._waiting.append(earliest := _SharedLaunch())
         return earliest
+
+    def _readers_of_reused_memory(self, kernel: CudaKernel) -> Iterator[str]:
+        """A result may overwrite an input, of which dependencies do not tell. Its users include those of its views."""
+        for name in kernel.inplace_update_buffers.values():
+            buffer = self.scheduler.name_to_donated_buffer.get(name) or self.scheduler.name_to_buf[name]
+            yield from (user.get_name() for user in buffer.users)
 
     def _generate(self, nodes: Sequence[Any]) -> CudaKernel:
         _, (count, row_length) = max(nodes, key=lambda node: node.is_reduction()).group
