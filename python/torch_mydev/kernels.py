@@ -56,7 +56,9 @@ def compile_kernel(
     `compute_capability`, such as "90a", takes the place of the device's own.
     """
     folders = _texts("cuda_include_dirs", cuda_include_dirs)
-    options = [f"-I{os.path.abspath(folder)}" for folder in folders] + _texts("nvcc_options", nvcc_options)
+    # NVRTC trims the blanks at the end of an option.
+    options = [f"-I{folder}/" if folder[-1].isspace() else f"-I{folder}" for folder in map(os.path.abspath, folders)]
+    options += _texts("nvcc_options", nvcc_options)
     if compute_capability is not None:
         options.append(f"-arch=sm_{compute_capability}")
     return Kernel(source, name, options)

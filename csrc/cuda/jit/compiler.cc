@@ -67,7 +67,7 @@ void AddUserOptions(Job& job, int target) {
 // A file on the disk may include any of those in memory.
 void AddUserHeaders(Job& job) {
   job.disk_stamp = StampOfHeaders(job.program.source, job.program.options);
-  job.headers.assign(HeadersInMemory().begin(), HeadersInMemory().end());
+  job.headers = HeadersInMemory(job.program.source, job.program.options);
   for (const std::filesystem::path& folder : ToolkitHeaderFolders()) job.options.push_back("-I" + folder.string());
 }
 
@@ -170,6 +170,8 @@ absl::StatusOr<Binary> RunNvrtc(const Job& job) {
 
   MYDEV_ASSIGN_OR_RETURN(std::string image, ReadOutput(program, nvrtc.GetPTXSize, nvrtc.GetPTX));
   image = WithoutNuls(std::move(image));
+  MYDEV_REQUIRE(!image.empty(), kInvalidArgument, "NVRTC made no PTX of the kernel '", job.program.name,
+                "'. Leave options such as -dlto out of nvcc_options.");
   MYDEV_ASSIGN_OR_RETURN(std::vector<size_t> sizes, PtxParameterSizes(image, symbol));
   if (!job.want_ptx) {
     MYDEV_ASSIGN_OR_RETURN(image, ReadOutput(program, nvrtc.GetCUBINSize, nvrtc.GetCUBIN));

@@ -11,13 +11,24 @@
 namespace mydev::cuda {
 namespace {
 
+absl::string_view AfterComment(absl::string_view line) {
+  const size_t end = line.find("*/");
+  return end == absl::string_view::npos ? "" : line.substr(end + 2);
+}
+
+absl::string_view SkipBlanks(absl::string_view line) {
+  line = absl::StripLeadingAsciiWhitespace(line);
+  while (absl::ConsumePrefix(&line, "/*")) line = absl::StripLeadingAsciiWhitespace(AfterComment(line));
+  return line;
+}
+
 // Empty if the line is no #include. The path of a macro is its name.
 absl::string_view IncludedPath(absl::string_view line) {
   for (const char* token : {"#", "include"}) {
-    line = absl::StripLeadingAsciiWhitespace(line);
+    line = SkipBlanks(line);
     if (!absl::ConsumePrefix(&line, token)) return {};
   }
-  line = absl::StripLeadingAsciiWhitespace(line);
+  line = SkipBlanks(line);
   if (!absl::ConsumePrefix(&line, "\"") && !absl::ConsumePrefix(&line, "<")) return line;
   return line.substr(0, line.find_first_of("\">"));
 }
@@ -62,8 +73,10 @@ std::vector<EmbeddedFile> IncludedFiles(std::string_view source, absl::Span<cons
 
 std::vector<std::string> OtherIncludes(std::string_view source, absl::Span<const EmbeddedFile> files) {
   std::vector<std::string> others;
-  for (const absl::string_view line : absl::StrSplit(mydev::internal::Piece(source), '\n')) {
+  const std::string spliced = absl::StrReplaceAll(mydev::internal::Piece(source), {{"\\\n", ""}});
+  for (const absl::string_view line : absl::StrSplit(spliced, '\n')) {
     std::string path(IncludedPath(line));
+    if (path.empty()) path = std::string(IncludedPath(AfterComment(line)));  // It began on an earlier line.
     if (!path.empty() && std::ranges::count(files, std::string_view(path), &EmbeddedFile::path) == 0) {
       others.push_back(std::move(path));
     }

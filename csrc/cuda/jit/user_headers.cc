@@ -19,9 +19,9 @@ std::string FromLibcudacxx(std::string_view name) {
              ">\nnamespace cuda::std {}\nnamespace std { using namespace ::cuda::std; }\n");
 }
 
-std::vector<EmbeddedFile> WithStandIns(absl::Span<const EmbeddedFile> ours) {
+std::vector<EmbeddedFile> StandIns() {
   static auto* const texts = new std::deque<std::string>;
-  std::vector<EmbeddedFile> files(ours.begin(), ours.end());
+  std::vector<EmbeddedFile> files;
   const auto add = [&](const std::string& name, const std::string& text) {
     files.push_back({texts->emplace_back(name), texts->emplace_back(text)});
   };
@@ -38,6 +38,26 @@ std::vector<EmbeddedFile> WithStandIns(absl::Span<const EmbeddedFile> ours) {
   add("math.h", kMathConstants);
   add("cmath", FromLibcudacxx("cmath") + kMathConstants);
   return files;
+}
+
+bool IsFile(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored);
+}
+
+// Without the host's own, as /usr/include, whose C library would not compile.
+std::vector<std::filesystem::path> UserFolders(const std::vector<std::string>& options) {
+  std::vector<std::filesystem::path> folders;
+  for (size_t i = 0; i < options.size(); ++i) {
+    for (const std::string_view name : {"-I", "--include-path"}) {
+      if (!options[i].starts_with(name)) continue;
+      std::string folder = options[i].substr(name.size());
+      if (folder.starts_with('=')) folder.erase(0, 1);
+      folders.emplace_back(folder.empty() && i + 1 < options.size() ? options[i + 1] : folder);
+    }
+  }
+  std::erase_if(folders, [](const std::filesystem::path& folder) { return IsFile(folder / "stdio.h"); });
+  return folders;
 }
 
 bool IsToolkitHeader(const std::filesystem::path& name) {
@@ -64,9 +84,16 @@ bool IsSelfContained(std::string_view source, const std::vector<std::string>& op
   return !MayReadAnyFile(source, options) && OtherIncludes(source, EmbeddedKernelFiles()).empty();
 }
 
-absl::Span<const EmbeddedFile> HeadersInMemory() {
-  static const auto* const files = new std::vector(WithStandIns(EmbeddedKernelFiles()));
-  return *files;
+std::vector<EmbeddedFile> HeadersInMemory(std::string_view source, const std::vector<std::string>& options) {
+  static const auto* const stand_ins = new std::vector(StandIns());
+  const std::vector<std::filesystem::path> folders = UserFolders(options);
+  std::vector<EmbeddedFile> files(EmbeddedKernelFiles().begin(), EmbeddedKernelFiles().end());
+  for (const EmbeddedFile& file : *stand_ins) {
+    const auto holds_it = [&](const std::filesystem::path& folder) { return IsFile(folder / file.path); };
+    const bool is_quoted = source.find(Cat("\"", file.path, "\"")) != std::string_view::npos;
+    if (!(is_quoted && holds_it(".")) && std::ranges::none_of(folders, holds_it)) files.push_back(file);
+  }
+  return files;
 }
 
 std::vector<std::filesystem::path> ToolkitHeaderFolders() {
@@ -76,7 +103,7 @@ std::vector<std::filesystem::path> ToolkitHeaderFolders() {
 std::optional<std::string> StampOfHeaders(std::string_view source, const std::vector<std::string>& options) {
   namespace fs = std::filesystem;
   if (MayReadAnyFile(source, options) ||
-      !std::ranges::all_of(OtherIncludes(source, HeadersInMemory()), IsToolkitHeader)) {
+      !std::ranges::all_of(OtherIncludes(source, HeadersInMemory(source, options)), IsToolkitHeader)) {
     return std::nullopt;
   }
   Digest digest;

@@ -14,8 +14,8 @@ namespace mydev::cuda {
 // Whether a compilation needs no header but ours.
 bool IsSelfContained(std::string_view source, const std::vector<std::string>& options);
 
-// Ours, and the stand-ins under names such as "stdint.h".
-absl::Span<const EmbeddedFile> HeadersInMemory();
+// Ours, and the stand-ins under names such as "stdint.h", but for those that would hide a header of the user's.
+std::vector<EmbeddedFile> HeadersInMemory(std::string_view source, const std::vector<std::string>& options);
 
 // Looked for each time, so that a package can be installed while a notebook runs.
 std::vector<std::filesystem::path> ToolkitHeaderFolders();

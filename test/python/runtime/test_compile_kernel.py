@@ -209,7 +209,7 @@ def test_a_crash_is_explained_with_the_line_that_caused_it(run_python):
 
 
 def value_of(expression, *headers, **options):
-    lines = [f"#include <{header}>" for header in headers]
+    lines = [header if "#" in str(header) else f"#include <{header}>" for header in headers]
     source = "\n".join([*lines, f"__global__ void k(double* x) {{ *x = {expression}; }}"])
     x = torch.empty((), dtype=torch.float64, device="mydev")
     torch.mydev.compile_kernel(source, "k", **options)(args=(x,))
@@ -275,7 +275,7 @@ def test_the_usual_headers_are_there(headers, expression, value):
 
 @cuda_engine
 def test_an_edited_header_or_another_option_is_compiled_anew(tmp_path):
-    folder = tmp_path / "my headers"
+    folder = tmp_path / "my headers "
     folder.mkdir()
     (folder / "outer.cuh").write_text('#include <float.h>\n#include "inner.cuh"')
     ways = [
@@ -287,6 +287,27 @@ def test_an_edited_header_or_another_option_is_compiled_anew(tmp_path):
         (folder / "inner.cuh").write_text(f"constexpr int kBase = {base} * FLT_RADIX;")
         assert [value_of("kBase", *headers, **options) for headers, options in ways] == [2 * base] * 3
     assert [value_of("EXTRA", nvcc_options=[f"-DEXTRA={extra}"]) for extra in (1, 2)] == [1, 2]
+
+
+@cuda_engine
+@pytest.mark.parametrize("directive", ["/* a */ #include", "/* a\n b */ # /**/ include", "#inc\\\nlude"])
+def test_an_edit_counts_however_the_include_is_spelled(directive, tmp_path):
+    for value in 1, 2:
+        (tmp_path / "value.h").write_text(f"constexpr int kValue = {value};")
+        assert value_of("kValue", f'{directive} "{tmp_path}/value.h"') == value
+
+
+@cuda_engine
+def test_a_header_of_ones_own_may_have_a_standard_name(tmp_path, monkeypatch):
+    header = tmp_path / "math.h"
+    header.write_text("#define M_PI 3")
+    assert value_of("M_PI", "math.h", cuda_include_dirs=[tmp_path]) == 3
+    assert value_of("M_PI", "math.h", nvcc_options=["-I", tmp_path]) == 3
+    assert value_of("M_PI", "math.h") == torch.pi
+    monkeypatch.chdir(tmp_path)
+    for value in 3, 4:
+        header.write_text(f"#define M_PI {value}")
+        assert value_of("M_PI", '#include "math.h"') == value
 
 
 @cuda_engine
@@ -339,6 +360,7 @@ def test_a_missing_header_names_the_cure(header, cure):
         ({"cuda_include_dirs": [1]}, TypeError, "cuda_include_dirs must be a list of strings"),
         ({"nvcc_options": ["-DA\0B"]}, ValueError, "NUL"),
         ({"nvcc_options": ["--no-such-option"]}, RuntimeError, "--no-such-option"),
+        ({"nvcc_options": ["-dlto"]}, RuntimeError, "no PTX.*-dlto"),
         ({"compute_capability": "8.0"}, RuntimeError, "arch"),
     ],
 )
