@@ -22,6 +22,7 @@ constexpr ErrorText kErrors[] = {
     MYDEV_SIM_ERROR(CUDA_ERROR_INVALID_DEVICE, "invalid device ordinal"),
     MYDEV_SIM_ERROR(CUDA_ERROR_INVALID_IMAGE, "invalid kernel image"),
     MYDEV_SIM_ERROR(CUDA_ERROR_INVALID_CONTEXT, "invalid device context"),
+    MYDEV_SIM_ERROR(CUDA_ERROR_MAP_FAILED, "the memory could not be mapped"),
     MYDEV_SIM_ERROR(CUDA_ERROR_NO_BINARY_FOR_GPU, "no kernel image suits the device"),
     MYDEV_SIM_ERROR(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, "peer access is not supported between these devices"),
     MYDEV_SIM_ERROR(CUDA_ERROR_INVALID_PTX, "the PTX could not be loaded"),
@@ -41,6 +42,7 @@ constexpr ErrorText kErrors[] = {
     MYDEV_SIM_ERROR(CUDA_ERROR_TOO_MANY_PEERS, "no more peers can be mapped"),
     MYDEV_SIM_ERROR(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, "the memory range is already registered"),
     MYDEV_SIM_ERROR(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, "the memory range is not registered"),
+    MYDEV_SIM_ERROR(CUDA_ERROR_ILLEGAL_INSTRUCTION, "an illegal instruction was encountered"),
     MYDEV_SIM_ERROR(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned address"),
     MYDEV_SIM_ERROR(CUDA_ERROR_INVALID_PC, "invalid program counter"),
     MYDEV_SIM_ERROR(CUDA_ERROR_LAUNCH_FAILED, "unspecified launch failure"),
@@ -56,6 +58,7 @@ constexpr ErrorText kErrors[] = {
     MYDEV_SIM_ERROR(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream would depend on a capturing stream"),
     MYDEV_SIM_ERROR(CUDA_ERROR_CAPTURED_EVENT, "the event was last recorded in a capturing stream"),
     MYDEV_SIM_ERROR(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "the capture began on another thread"),
+    MYDEV_SIM_ERROR(CUDA_ERROR_INVALID_CLUSTER_SIZE, "invalid cluster size"),
     MYDEV_SIM_ERROR(CUDA_ERROR_UNKNOWN, "unknown error"),
 };
 #undef MYDEV_SIM_ERROR

@@ -367,3 +367,14 @@ def test_a_missing_header_names_the_cure(header, cure):
 def test_bad_options_are_named(options, error, message):
     with pytest.raises(error, match=message):
         value_of("0", **options)
+
+
+@pytest.mark.simulator
+def test_the_simulator_has_a_name_for_every_error_that_it_gives():
+    sources = (Path(__file__).parents[3] / "csrc/sim").rglob("*.cc")
+    given = {name for source in sources for name in re.findall(r"CUDA_ERROR_\w+", source.read_text())}
+    driver, name, named = ctypes.CDLL(torch_mydev.sim.library_path()), ctypes.c_char_p(), set()
+    for code in range(1, 1000):
+        if driver.cuGetErrorName(code, ctypes.byref(name)) == 0:
+            named.add(name.value.decode())
+    assert named == given
