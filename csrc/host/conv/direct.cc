@@ -4,6 +4,7 @@
 
 #include "csrc/host/conv/tap_table.h"
 #include "csrc/host/gemm/gemm.h"
+#include "csrc/host/gemm/packed_gemm.h"
 
 namespace mydev::host {
 namespace {
@@ -257,7 +258,9 @@ Partition PartitionOf(const Processor& processor, const DirectConvolution& convo
 
 absl::Status ConvolveDirectly(const Processor& processor, const DirectConvolution& convolution) {
   const Gemm gemm = AsGemm(convolution);
-  if (convolution.groups == 1 && convolution.sweep.IsIdentity() && gemm.rows < kMinPixelsToPackFor) {
+  const bool has_few_pixels =
+      gemm.rows < kMinPixelsToPackFor || (gemm.b.row_stride == 1 && IsFasterTransposed(*processor.isa, gemm));
+  if (convolution.groups == 1 && convolution.sweep.IsIdentity() && has_few_pixels) {
     return MultiplyThenFinish(processor, convolution);
   }
   const Partition partition = PartitionOf(processor, convolution);

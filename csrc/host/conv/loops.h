@@ -45,40 +45,60 @@ void CopyPatches(const void* image, int64_t plane_size, int64_t planes, const Pa
   }
 }
 
-template <class V, int kStep>
+// With kInside, no tap falls on the padding to the left or right.
+template <class V, int kStep, bool kInside>
 void ConvolvePlaneVector(const float* plane, const Sweep& sweep, const float* filter, float bias, int64_t out_y,
                          int64_t out_x, float* out) {
-  const Window down = sweep.vertical;
-  const Window across = sweep.horizontal;
-  const int64_t width = sweep.width;
-  const uint64_t height = sweep.height;
+  const Window& down = sweep.vertical;
+  const Window& across = sweep.horizontal;
+  const int64_t row_step = down.stride * sweep.width;
   Vec<V> sums[kPlaneRows];
-  MYDEV_UNROLL for (Vec<V>& sum : sums) sum = V::Broadcast(bias);
-  for (int64_t j = 0; j < across.size; ++j) {
-    const int64_t x = out_x * kStep - across.padding + j * across.dilation;
-    const StridedLoad<V, kStep> load(Lanes<V>::Clamp((kStep - 1 - x) / kStep),
-                                     Lanes<V>::Clamp((width - x + kStep - 1) / kStep));
-    for (int64_t i = 0; i < down.size; ++i) {
-      const Vec<V> weight = V::Broadcast(filter[i * across.size + j]);
-      int64_t y = out_y * down.stride - down.padding + i * down.dilation;
-      const float* row = plane + y * width + x;
-      MYDEV_UNROLL for (int r = 0; r < kPlaneRows; ++r, y += down.stride, StepRow(row, down.stride * width)) {
-        sums[r] = V::MultiplyAdd(static_cast<uint64_t>(y) < height ? load(row) : Vec<V>{}, weight, sums[r]);
+  MYDEV_UNROLL for (int r = 0; r < kPlaneRows; ++r) sums[r] = V::Broadcast(bias);
+  for (int64_t i = 0, y = out_y * down.stride - down.padding; i < down.size; ++i, y += down.dilation) {
+    const auto add_taps = [&](auto has_row) __attribute__((always_inline)) {
+      for (int64_t j = 0, x = out_x * kStep - across.padding; j < across.size; ++j, x += across.dilation) {
+        const StridedLoad<V, kStep> masked(Lanes<V>::Clamp((kStep - 1 - x) / kStep),
+                                           Lanes<V>::Clamp((sweep.width - x + kStep - 1) / kStep));
+        const Vec<V> weight = V::Broadcast(filter[i * across.size + j]);
+        const float* row = plane + y * sweep.width + x;
+        MYDEV_UNROLL for (int r = 0; r < kPlaneRows; ++r, StepRow(row, row_step)) {
+          const Vec<V> input = !has_row(r)  ? Vec<V>{}
+                               : !kInside   ? masked(row)
+                               : kStep == 1 ? Load<V>(row)
+                                            : V::EvenLanes(Load<V>(row), Load<V>(row + V::kLanes));
+          sums[r] = V::MultiplyAdd(input, weight, sums[r]);
+          V::KeepInRegister(sums[r]);
+        }
       }
+    };
+    if (y >= 0 && y + (kPlaneRows - 1) * down.stride < sweep.height) {
+      add_taps([](int /*r*/) { return true; });
+    } else {
+      add_taps([&](int r) { return static_cast<uint64_t>(y + r * down.stride) < static_cast<uint64_t>(sweep.height); });
     }
   }
-  MYDEV_UNROLL for (int r = 0; r < kPlaneRows; ++r) {
-    if (out_y + r < sweep.out_height) Store<V>(out + (out_y + r) * sweep.out_width + out_x, sums[r]);
+  const int64_t rows = sweep.out_height - out_y;
+  const int64_t out_width = sweep.out_width;
+  out += out_y * out_width + out_x;
+  MYDEV_UNROLL for (int r = 0; r < kPlaneRows; ++r, StepRow(out, out_width)) {
+    if (r < rows) Store<V>(out, sums[r]);
   }
 }
 
-template <class V>
+template <class V, int kStep = 1>
 void ConvolvePlane(const float* plane, const Sweep& sweep, const float* filter, float bias, int64_t first_row,
                    float* out) {
-  const auto convolve = sweep.horizontal.stride == 1 ? ConvolvePlaneVector<V, 1> : ConvolvePlaneVector<V, 2>;
-  // The last vector overlaps the one before.
-  for (int64_t x = 0; x < sweep.out_width; x += V::kLanes) {
-    convolve(plane, sweep, filter, bias, first_row, Min(x, sweep.out_width - V::kLanes), out);
+  const Window& across = sweep.horizontal;
+  if (across.stride != kStep) return ConvolvePlane<V, 2>(plane, sweep, filter, bias, first_row, out);
+  const int64_t reach = (across.size - 1) * across.dilation + V::kLanes * kStep;
+  for (int64_t next = 0; next < sweep.out_width; next += V::kLanes) {
+    const int64_t x = Min(next, sweep.out_width - V::kLanes);  // The last vector overlaps the one before.
+    const int64_t left = x * kStep - across.padding;
+    if (left >= 0 && left + reach <= sweep.width) {
+      ConvolvePlaneVector<V, kStep, true>(plane, sweep, filter, bias, first_row, x, out);
+    } else {
+      ConvolvePlaneVector<V, kStep, false>(plane, sweep, filter, bias, first_row, x, out);
+    }
   }
 }
 

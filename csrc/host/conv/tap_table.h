@@ -83,7 +83,8 @@ class TapTable {
   }
 
   void Step(int pixels) {
-    if ((x_ += pixels) < sweep_.out_width) return;
+    x_ += pixels;
+    if (x_ < sweep_.out_width) return;
     x_ = 0;
     serves_ = {};
     if (++y_ < sweep_.out_height) return;

@@ -55,7 +55,7 @@ class Blocks(nn.Module):
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_network_is_one_kernel_for_each_layer_and_reads_its_weights_in_each_call(dynamic):
     model, x = Blocks().eval(), torch.randn(2, 5, 13, 18)
     ours = copy.deepcopy(model).to("mydev", memory_format=torch.channels_last)

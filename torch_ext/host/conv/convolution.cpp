@@ -53,6 +53,12 @@ bool SuitsIm2col(const Shape& shape) {
   return shape.out_channels >= kMinChannels && shape.sweep.out_height * shape.sweep.out_width >= kMinPixels;
 }
 
+// Of a contiguous image, cutting strided patches or changing the layout would take longer than the arithmetic.
+bool IsThinStem(const Shape& shape) {
+  const Window& across = shape.sweep.horizontal;
+  return shape.groups == 1 && shape.channels < 4 && across.size <= 3 && across.stride == 2 && shape.out_channels < 64;
+}
+
 // With fewer channels in all, most lanes are empty.
 bool SuitsDirect(const Shape& shape) {
   const int64_t out_channels = shape.groups * shape.out_channels;
@@ -77,7 +83,8 @@ at::Tensor Convolution(const at::Tensor& input, const at::Tensor& weight, const 
                        at::IntArrayRef output_padding, int64_t groups) {
   const std::optional<Shape> shape = OwnShape(input, weight, stride, padding, dilation, transposed, groups);
   const std::optional<at::Tensor> dense_bias = IsPresent(bias) ? bias->contiguous() : bias;
-  if (shape && IsAbsentOrContiguousFloat(dense_bias, weight.size(0))) {
+  if (shape && IsAbsentOrContiguousFloat(dense_bias, weight.size(0)) &&
+      (IsChannelsLast(input, weight) || !IsThinStem(*shape))) {
     const bool is_channels_last = IsChannelsLast(input, weight);
     if (!is_channels_last && SuitsIm2col(*shape)) return Convolve(*shape, input, weight, Floats(dense_bias));
     if (SuitsDirect(*shape)) {
@@ -133,7 +140,10 @@ Shape Reversed(const Shape& shape, const Phase& down, const Phase& across) {
 // For the gradient of the weights, a narrow group has too few rows to repay packing its patches.
 bool SuitsDirectGradients(const Shape& shape) {
   const bool is_narrow = shape.groups > 1 && shape.channels > 1 && shape.out_channels < 2 * kMinChannels;
-  return !is_narrow && SuitsDirect(shape) &&
+  // Joining the phases would take longer than summing their few taps.
+  const bool is_mostly_copying =
+      shape.channels == 1 && shape.sweep.horizontal.stride > 1 && shape.sweep.horizontal.size <= 3;
+  return !is_narrow && !is_mostly_copying && SuitsDirect(shape) &&
          SuitsDirect({shape.batch, shape.groups, shape.out_channels, shape.channels, shape.sweep});
 }
 
