@@ -63,8 +63,8 @@ bool SuitsPlanes(const InstructionSet& isa, const Convolution& shape) {
   const Sweep& sweep = shape.sweep;
   // With more taps, it matters more that each has a load of its own.
   const int64_t taps = sweep.vertical.size * sweep.horizontal.size;
-  return shape.channels == 1 && shape.out_channels == 1 && sweep.horizontal.stride <= 2 && taps <= 25 &&
-         sweep.out_width >= 2 * int64_t{isa.lanes} && sweep.out_height >= kPlaneRows;
+  return shape.channels == 1 && shape.out_channels == 1 && sweep.horizontal.stride <= 2 && taps <= 9 &&
+         sweep.out_width >= 4 * int64_t{isa.lanes} && sweep.out_height >= kPlaneRows;
 }
 
 void ConvolvePlanes(const Processor& processor, const Convolution& shape, const float* input, const float* weight,

@@ -258,8 +258,10 @@ Partition PartitionOf(const Processor& processor, const DirectConvolution& convo
 
 absl::Status ConvolveDirectly(const Processor& processor, const DirectConvolution& convolution) {
   const Gemm gemm = AsGemm(convolution);
-  const bool has_few_pixels =
-      gemm.rows < kMinPixelsToPackFor || (gemm.b.row_stride == 1 && IsFasterTransposed(*processor.isa, gemm));
+  // Packing the pixels instead pays only if they fill their last panel, since a narrower tile is slower.
+  const bool packs_pixels = gemm.b.row_stride == 1 && IsFasterTransposed(*processor.isa, gemm) &&
+                            RoundUp(gemm.rows, processor.isa->panel_width) - gemm.rows < processor.isa->lanes;
+  const bool has_few_pixels = gemm.rows < kMinPixelsToPackFor || packs_pixels;
   if (convolution.groups == 1 && convolution.sweep.IsIdentity() && has_few_pixels) {
     return MultiplyThenFinish(processor, convolution);
   }

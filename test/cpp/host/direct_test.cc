@@ -124,7 +124,6 @@ TEST_P(DirectTest, PlanesMatchDouble) {
     // With one channel, both layouts are the same.
     const Convolution shape = {2, 1, 1, 1, {17, 69, outputs(17), outputs(69), window, window}};
     Array input = Random(2 * 17 * 69), filter = Random(TapsIn(shape)), bias = Random(1), out(dtype_, PixelsIn(shape));
-    ASSERT_TRUE(SuitsPlanes(*isa_, shape));
     ConvolvePlanes(processor_, shape, input.floats(), filter.floats(), bias.floats(), out.floats());
     std::vector<double> sums(PixelsIn(shape), bias[0]);
     ForEachTerm(shape, [&](int64_t from, int64_t to, int64_t /*o*/, int64_t tap, int64_t /*c*/) {
