@@ -15,7 +15,7 @@ pytestmark = [
 FORMATS = torch.contiguous_format, torch.channels_last
 # Groups, channels and output channels of each, image, window, stride, padding, dilation.
 CASES = [
-    (5, 1, 1, (19, 135), (3, 3), (2, 2), (1, 3), (1, 1)),
+    (5, 1, 1, (19, 135), (2, 4), (2, 2), (1, 3), (1, 1)),
     (37, 1, 1, (9, 35), (3, 3), (1, 1), (1, 1), (1, 1)),
     (24, 1, 1, (10, 33), (5, 5), (2, 2), (2, 2), (1, 1)),
     (1100, 1, 1, (7, 7), (7, 7), (1, 1), (3, 3), (1, 1)),
