@@ -111,7 +111,7 @@ def check(pytorch: str, folder: Path, wheels: Path | None) -> None:
         environment.pip("wheel", "--no-deps", "--no-cache-dir", "-w", wheels / release, source)
         inspect_wheel(wheel := next(wheels.glob("*/*.whl")))
     if wheel and wheel.parent.name == release:
-        environment.pip("install", f"{wheel}[cuda]")
+        environment.pip("install", f"{wheel}[sim]")
     else:
         # Another Python could not even install the wheel.
         if wheel and not base:
