@@ -75,5 +75,5 @@ def write_launch(node: Any, wrapper: Any) -> None:
     wrapper.define_kernel(
         name, f"UserKernel({origin!r}, {source_of(kernel)!r}, {text(fields)}, {restore_value!r}, {reset_to_zero!r})"
     )
-    arguments = {key: node.get_kwargs_value(key) for key in node.ordered_kwargs_for_cpp_kernel}
-    wrapper.writeline(f"{name}({node.get_device().index}, {text(node.grid)}, {text(arguments)})")
+    # Beside the kernel's parameters, these hold the launch's options, such as enable_fp_fusion.
+    wrapper.writeline(f"{name}({node.get_device().index}, {text(node.grid)}, {text(node.kwargs)})")

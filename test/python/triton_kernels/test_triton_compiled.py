@@ -68,6 +68,21 @@ def test_an_autotuned_kernel_updates_its_argument_once_even_from_cached_code_alo
     assert counters["inductor"]["fxgraph_cache_hit"] == 1
 
 
+@triton.jit
+def square_less_kernel(x):
+    tl.store(x, tl.load(x) * tl.load(x) - tl.load(x + 1))
+
+
+@pytest.mark.parametrize(("fuses", "result"), [(True, 2**-24), (False, 0)])
+def test_a_launch_keeps_its_options(fuses, result, device):
+    @torch.compile(fullgraph=True)
+    def square_less(x):
+        square_less_kernel[(1,)](x, num_warps=1, enable_fp_fusion=fuses)
+        return x[0]
+
+    assert square_less(torch.tensor([1 + 2**-12, 1 + 2**-11], device=device)).item() == result
+
+
 def test_tensor_descriptors_are_traced(device):
     @torch.compile(fullgraph=True)
     def copy_tile(source):
