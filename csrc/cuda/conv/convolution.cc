@@ -30,6 +30,8 @@ constexpr Candidate<Problem, GemmTiling> kFilterGradientCandidates[] = {
 // Coordinates are 32-bit, and the kernels mark a missing pixel with -2^30.
 constexpr int64_t kMaxCoordinate = int64_t{1} << 29;
 
+bool HasCanonicalForm(const Tensor& tensor) { return tensor.rank() >= 3 && tensor.rank() <= 5; }
+
 // Splits dimension `grouped` (0 or 1) of a PyTorch tensor into groups, and moves its channels last.
 Tensor Canonical(const Tensor& tensor, int grouped, int64_t groups) {
   Dims sizes = {groups, tensor.size(0), 1, 1, 1, tensor.size(1)};
@@ -45,7 +47,7 @@ Tensor Canonical(const Tensor& tensor, int grouped, int64_t groups) {
 absl::StatusOr<Problem> MakeProblem(const Tensor& input, const Tensor& weight, const Tensor& output,
                                     const std::optional<Tensor>& bias, const ConvolutionOptions& options) {
   const int spatial = input.rank() - 2;
-  MYDEV_REQUIRE(spatial >= 1 && spatial <= 3, kInvalidArgument, "a convolution has 1 to 3 dimensions, not ", spatial);
+  MYDEV_REQUIRE(HasCanonicalForm(input), kInvalidArgument, "a convolution has 1 to 3 dimensions, not ", spatial);
   Problem problem = {Canonical(input, 1, options.groups),
                      Canonical(weight, 0, options.groups),
                      Canonical(output, 1, options.groups),
@@ -127,6 +129,7 @@ absl::Status Convolution(const Tensor& out, const Tensor& input, const Tensor& w
 }
 
 bool PacksForBothGradients(const Tensor& grad_output, const Tensor& weight, const ConvolutionOptions& options) {
+  if (!HasCanonicalForm(grad_output)) return false;
   const Tensor gradient = Canonical(grad_output, 1, options.groups);
   const Problem problem = {gradient, Canonical(weight, 0, options.groups), gradient};
   const bool is_product = problem.entries() == weight.size(1) && Product(options.stride) == 1;

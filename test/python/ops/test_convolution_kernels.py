@@ -134,6 +134,13 @@ def test_bad_convolutions_are_refused(device, call, message):
         call(noise(1, 2, 4, 4).to(device), noise(2, 2, 3, 3).to(device))
 
 
+@pytest.mark.parametrize("dims", [4, 6, 9])
+def test_gradients_over_too_many_dimensions_are_refused(device, dims):
+    x, ones, zeros = torch.ones(8, 8, *[1] * dims, device=device), [1] * dims, [0] * dims
+    with pytest.raises(RuntimeError, match=f"1 to 3 dimensions, not {dims}"):
+        torch.ops.aten.convolution_backward(x, x, x, None, ones, zeros, ones, False, zeros, 1, [True, True, False])
+
+
 @pytest.mark.parametrize(("precision", "cudnn"), [("highest", True), ("high", True), ("high", False)])
 def test_tf32_needs_asking_for_and_cudnns_switch_can_refuse_it(device, monkeypatch, precision, cudnn):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", cudnn)
