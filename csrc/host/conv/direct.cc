@@ -1,10 +1,13 @@
 #include "csrc/host/conv/direct.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 
 #include "csrc/host/conv/tap_table.h"
 #include "csrc/host/gemm/gemm.h"
 #include "csrc/host/gemm/packed_gemm.h"
+#include "csrc/host/pointwise/kernels.h"
 
 namespace mydev::host {
 namespace {
@@ -247,16 +250,36 @@ absl::Status MultiplyThenFinish(const Processor& processor, const DirectConvolut
   return absl::OkStatus();
 }
 
-}  // namespace
-
-Partition PartitionOf(const Processor& processor, const DirectConvolution& convolution) {
-  Gemm gemm = AsGemm(convolution);
-  // Each multiply-add has a load of its own, and each few a store.
-  if (IsDepthwise(convolution)) gemm.depth *= 4;
-  return PartitionOf(processor, gemm);
+// The kernels scale a sum and its bias separately, which with an infinite scale gives NaN for an infinity.
+bool CanFold(const Kernels& kernels, const Epilogue& epilogue, int64_t channels) {
+  constexpr int64_t kPiece = 256;
+  std::array<float, kPiece> scale;
+  std::array<float, kPiece> shift;
+  for (int64_t first = 0; epilogue.Scales() && first < channels; first += kPiece) {
+    const int64_t count = std::min(kPiece, channels - first);
+    kernels.gemm->fold_epilogue(epilogue, first, count, scale.data(), shift.data());
+    if (!kernels.pointwise->all_finite(shift.data(), count)) return false;
+  }
+  return true;
 }
 
-absl::Status ConvolveDirectly(const Processor& processor, const DirectConvolution& convolution) {
+// Applies the rest of an epilogue to sums that have their bias and mean.
+void ScaleThenFinish(const Processor& processor, const DirectConvolution& c) {
+  const Epilogue& e = c.epilogue;
+  const int64_t channels = c.groups * c.out_channels;
+  const Epilogue rest = {.offset = e.offset, .residual = e.residual, .activation = e.activation};
+  processor.ForEachShare(channels, Pixels(c), [&](Range share) {
+    for (float* row = c.out; row != c.out + Pixels(c) * channels; row += channels) {
+      for (int64_t i = share.begin; i < share.end; ++i) {
+        if (e.variance != nullptr) row[i] /= std::sqrt(e.variance[i] + e.epsilon);
+        if (e.gain != nullptr) row[i] *= e.gain[i];
+      }
+    }
+    processor.isa->float32().gemm->apply_epilogue(rest, c.out, channels, Pixels(c), share.begin, share.size());
+  });
+}
+
+absl::Status ConvolveFolded(const Processor& processor, const DirectConvolution& convolution) {
   const Gemm gemm = AsGemm(convolution);
   // Packing the pixels instead pays only if they fill their last panel, since a narrower tile is slower.
   const bool packs_pixels = gemm.b.row_stride == 1 && IsFasterTransposed(*processor.isa, gemm) &&
@@ -275,6 +298,27 @@ absl::Status ConvolveDirectly(const Processor& processor, const DirectConvolutio
     DirectWorker worker(*processor.isa, convolution, zeros, scratch + part * own_size);
     ForEachBand(partition.Rows(part), kMaxBandRows, [&](Range band) { worker.Convolve(band, partition.Panels(part)); });
   });
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Partition PartitionOf(const Processor& processor, const DirectConvolution& convolution) {
+  Gemm gemm = AsGemm(convolution);
+  // Each multiply-add has a load of its own, and each few a store.
+  if (IsDepthwise(convolution)) gemm.depth *= 4;
+  return PartitionOf(processor, gemm);
+}
+
+absl::Status ConvolveDirectly(const Processor& processor, const DirectConvolution& convolution) {
+  const Epilogue& epilogue = convolution.epilogue;
+  if (CanFold(processor.isa->float32(), epilogue, convolution.groups * convolution.out_channels)) {
+    return ConvolveFolded(processor, convolution);
+  }
+  DirectConvolution unscaled = convolution;
+  unscaled.epilogue = {.bias = epilogue.bias, .mean = epilogue.mean};
+  MYDEV_RETURN_IF_ERROR(ConvolveFolded(processor, unscaled));
+  ScaleThenFinish(processor, convolution);
   return absl::OkStatus();
 }
 

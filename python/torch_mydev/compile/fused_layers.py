@@ -1,6 +1,8 @@
 """For inference on the host engine: convolutions and linear layers with their epilogues, on channels-last images."""
 
+import operator
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -16,6 +18,8 @@ from torch_mydev.compile.epilogues import Epilogue, is_float32
 from torch_mydev.compile.host import has_own_kernels
 
 aten = torch.ops.aten
+
+_READ_STRIDES = (aten.as_strided.default, aten.as_strided_scatter.default)
 
 
 @torch.library.register_fake("mydev::_fused_convolution")
@@ -52,6 +56,32 @@ def fuse_layers(graph: Graph) -> None:
     for node in list(graph.nodes):
         if node.target in fusions and all(map(_suits, (node, *node.all_input_nodes))):
             fusions[node.target](node)
+    if graph.find_nodes(op="call_function", target=_lower_convolution):
+        _keep_layouts_under_views(graph)
+
+
+def _keep_layouts_under_views(graph: Graph) -> None:
+    """Inductor gives a view eager's order of strides by copying it, which closes its gaps and loses what is in them."""
+    strided = [node.args[0] for node in graph.nodes if node.target in _READ_STRIDES]
+    for view in (*strided, *graph.output_node().all_input_nodes):
+        base: Any = view
+        while _is_view(base):
+            base = base.args[0]
+        whole, part = base.meta.get("val"), view.meta.get("val")
+        if base is view or base.op != "call_function" or base.target is _lower_eager_layout:
+            continue
+        if not isinstance(whole, torch.Tensor) or not isinstance(part, torch.Tensor) or whole.dim() < 2:
+            continue
+        if not free_unbacked_symbols(whole) and not statically_known_true(part.numel() == whole.numel()):
+            with graph.inserting_after(base):
+                restored = graph.call_function(_lower_eager_layout)
+            restored.meta = {key: base.meta[key] for key in ("val", "custom") if key in base.meta}
+            base.replace_all_uses_with(restored)
+            restored.args = (base,)
+
+
+def _is_view(node: Any) -> bool:
+    return _is_view(node.args[0]) if node.target is operator.getitem else getattr(node.target, "is_view", False)
 
 
 def _detach_sizes(graph: Graph) -> None:
@@ -82,7 +112,7 @@ def _fuse_convolution(node: Node) -> None:
         return
     sides = [padding[-1], padding[-1], padding[0], padding[0]]
     if _pads_with_zeros(input):
-        sides = [side + more for side, more in zip(sides, [*input.args[1], 0, 0], strict=False)]
+        sides = [side + more for side, more in zip_longest(sides, input.args[1], fillvalue=0)]
         input = input.args[0]
     window = [stride[0], stride[-1]], sides, [dilation[0], dilation[-1]]
     _replace(Epilogue(node, bias), _lower_convolution, input, weight, *window, groups)
@@ -142,6 +172,11 @@ def _call(op: Any, *arguments: Any, **epilogue: Any) -> Any:
 @_lowering
 def _lower_size() -> Any:
     return V.graph.current_node.meta["val"].node.expr
+
+
+@_lowering
+def _lower_eager_layout(tensor: Any) -> Any:
+    return ExternKernel.require_exact_strides(tensor, V.graph.current_node.meta["val"].stride())
 
 
 @_lowering

@@ -84,6 +84,44 @@ def test_what_leaves_the_graph_or_reads_strides_has_eagers_layout():
         torch.testing.assert_close(ours.cpu(), expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_views_with_gaps_have_eagers_layout(dynamic):
+    def layers(x, weight):
+        y, z = F.conv2d(x, weight).relu(), F.conv2d(x + 1, weight).tanh()
+        return y[:, 1:3], z.chunk(2, 1)[0].as_strided((4, 5), (70, 2)) + 1
+
+    image, weight = torch.randn(2, 8, 6, 7), torch.randn(12, 8, 3, 3) / 8
+    on_device = weight.to("mydev")
+    torch._dynamo.mark_static(on_device)
+    results, (code,) = run_and_get_code(torch.compile(layers, dynamic=dynamic), image.to("mydev"), on_device)
+    assert calls(code, "convolution") == 2
+    for ours, expected in zip(results, layers(image, weight), strict=True):
+        assert ours.stride() == expected.stride()
+        torch.testing.assert_close(ours.cpu(), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("side", [2, 9])
+def test_an_infinite_scale_gives_infinities(side):
+    image, weight, residual = torch.randn(1, 8, side, side), torch.randn(300, 8, 1, 1), torch.randn(1, 300, side, side)
+    bias, mean, gain, offset, variance = *torch.randn(4, 300, 1, 1), torch.rand(300, 1, 1) + 0.5
+    gain[270], gain[271], variance[299] = torch.inf, -torch.inf, 0
+    expected = ((F.conv2d(image, weight) + bias - mean) / variance.sqrt() * gain + offset + residual).relu()
+    operands = {"bias": bias, "mean": mean, "variance": variance, "gain": gain, "offset": offset, "residual": residual}
+    epilogue = {name: each.to("mydev") for name, each in operands.items()} | {"activation": "clamp", "high": torch.inf}
+    window = [1, 1], [0] * 4, [1, 1]
+    result = torch.ops.mydev._fused_convolution(image.to("mydev"), weight.to("mydev"), *window, 1, **epilogue)
+    torch.testing.assert_close(result.cpu(), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("stride", "padding", "dilation"), [(0, 0, 1), (1, -1, 1), (1, 2**63 - 1, 1), (1, 0, 2**63 - 1)]
+)
+def test_an_impossible_window_is_refused(stride, padding, dilation):
+    image, weight = torch.ones(2, 8, 5, 16, device="mydev"), torch.ones(8, 8, 3, 3, device="mydev")
+    with pytest.raises(RuntimeError, match="no window that fits"):
+        torch.ops.mydev._fused_convolution(image, weight, [stride] * 2, [padding] * 4, [dilation] * 2, 1)
+
+
 def test_linear_layers_take_in_activations_and_residuals():
     def layers(x, weight, bias):
         x = F.gelu(F.linear(x, weight, bias), approximate="tanh")

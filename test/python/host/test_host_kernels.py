@@ -103,8 +103,10 @@ def convolve_both_ways(stride, padding, dilation, groups):
         grad = torch.arange(out.numel()).remainder(7).sub(3).view(out.shape).to(out)
         options = stride, padding, dilation, False, [0, 0], groups
         to_image, to_weight, to_bias = aten.convolution_backward(grad, image, weight, bias.shape, *options, [True] * 3)
-        # On the CPU, the strides of a single tap depend on the number of threads.
-        return out, to_image, to_weight.squeeze((2, 3)), to_bias
+        # For such images, the CPU's strides of a 1x1 window depend on the batch and on the number of threads.
+        if weight.shape[2:] == (1, 1) and not image.is_contiguous():
+            to_weight = to_weight.squeeze((2, 3))
+        return out, to_image, to_weight, to_bias
 
     return run
 

@@ -4,6 +4,7 @@
 #include <torch/library.h>
 
 #include <algorithm>
+#include <limits>
 #include <string>
 #include <string_view>
 
@@ -91,7 +92,9 @@ Tensor FusedConvolution(const Tensor& input, const Tensor& weight, at::IntArrayR
   const Window across = {weight.size(3), stride[1], padding[0], dilation[1]};
   const int64_t height = OutputCount(down, input.size(2), padding[3]);
   const int64_t width = OutputCount(across, input.size(3), padding[1]);
-  CheckFloats("input", input, height > 0 && width > 0);
+  TORCH_CHECK(height > 0 && width > 0, "_fused_convolution(): 'stride' ", stride, ", 'padding' ", padding,
+              " and 'dilation' ", dilation, " make no window that fits an input of shape ", input.sizes(),
+              ". Leave this op to torch.compile.");
   const EpilogueOperands operands({input.size(0), weight.size(0), height, width}, bias, mean, variance, gain, offset,
                                   residual, epsilon, activation, low, high);
   return ConvolveDirectly(input, weight, {input.size(2), input.size(3), height, width, down, across}, groups,
@@ -136,9 +139,12 @@ bool SuitsDirectConvolution(at::IntArrayRef weight_sizes, int64_t groups) {
 }
 
 int64_t OutputCount(const Window& window, int64_t size, int64_t end_padding) {
+  if (std::min(window.stride, window.dilation) < 1 || std::min(window.padding, end_padding) < 0) return 0;
+  // Larger numbers could overflow a position.
+  if (std::max({window.stride, window.dilation, window.padding, end_padding}) > std::numeric_limits<int>::max())
+    return 0;
   const int64_t room = size + window.padding + end_padding - (window.size - 1) * window.dilation;
-  const bool is_valid = room > 0 && window.stride > 0 && window.dilation > 0 && window.padding >= 0 && end_padding >= 0;
-  return is_valid ? mydev::host::CeilDiv(room, window.stride) : 0;
+  return room > 0 ? mydev::host::CeilDiv(room, window.stride) : 0;
 }
 
 Tensor WithChannelsLast(const Tensor& image) {
