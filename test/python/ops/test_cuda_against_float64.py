@@ -58,7 +58,12 @@ FAMILIES = {
     "cumsum": Family("scan", lambda x: x.cumsum(1), [(3, 5000)]),
     "sort": Family("merge_runs", lambda x: x.sort(stable=True).values, [(2, 5000)], linear=False),
     "softmax": Family("softmax_rows", lambda x: x.softmax(1), [(9, 1030)], linear=False),
-    "column log_softmax": Family("reduce", lambda x: x.log_softmax(0), [(130, 33)], linear=False, infinities=False),
+    "column log_softmax": Family(
+        "softmax_teams", lambda x: x.log_softmax(0), [(130, 33)], linear=False, infinities=False
+    ),
+    "long column log_softmax": Family(
+        "reduce", lambda x: x.log_softmax(0), [(2100, 9)], linear=False, infinities=False
+    ),
     "layer norm": Family(
         "layer_norm_rows", lambda x, w, b: F.layer_norm(x, (300,), w, b), [(70, 300), (300,), (300,)], linear=False
     ),
