@@ -35,6 +35,7 @@ def test_the_reference_has_every_public_name():
         "libraries",
         "patches",
         "redirect",
+        "triton",
     }
 
 
