@@ -70,6 +70,10 @@ def resnet(batch: int, pretrained: bool) -> tuple[nn.Module, Tensor]:
     hf = transformers()
     kind = hf.ResNetForImageClassification
     model = kind.from_pretrained("microsoft/resnet-50") if pretrained else kind(hf.ResNetConfig(num_labels=1000))
+    for name, parameter in model.named_parameters():
+        # With random branches at full strength, training is chaotic: stock PyTorch's third loss is 1% from float64's.
+        if not pretrained and name.endswith("layer.2.normalization.weight"):
+            nn.init.constant_(parameter, 0.1)
     return FirstOutput(model), torch.randn(batch, 3, 224, 224)
 
 
