@@ -18,6 +18,7 @@ constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 constexpr int64_t kKeyBlock = 512;
 constexpr int64_t kMaxQueryBlock = 768;
 constexpr int64_t kScoreStride = kKeyBlock + kFloatsPerLine;
+static_assert(kTileRows <= kMaxScoreRows);
 
 // Some queries of one head. Each block of keys and values is packed once, and met by a tile of queries at a time.
 class QueryBlock {
@@ -41,13 +42,15 @@ class QueryBlock {
   void Run(Range queries) {
     std::array<RunningSoftmax, kMaxQueryBlock> softmaxes;
     std::fill_n(softmaxes.begin(), queries.size(), RunningSoftmax{kMinusInfinity, 0});
-    for (int64_t q = queries.begin; q < queries.end; ++q) std::fill_n(Out(q), attention_.head_size, 0.F);
     const int64_t unmasked = UnmaskedKeys(queries);
+    for (int64_t q = queries.begin; unmasked == 0 && q < queries.end; ++q)
+      std::fill_n(Out(q), attention_.head_size, 0.F);
     for (int64_t k = 0; k < std::min(unmasked, attention_.KeysSeenBy(queries.end - 1)); k += kKeyBlock) {
       LoadKeys({k, std::min(unmasked, k + kKeyBlock)});
-      for (int64_t q = attention_.causal ? std::max(k, queries.begin) : queries.begin; q < queries.end;
-           q += kTileRows) {
-        AddTile({q, std::min(queries.end, q + kTileRows)}, &softmaxes[q - queries.begin]);
+      for (int64_t q = attention_.causal ? std::max(k, queries.begin) : queries.begin; q < queries.end;) {
+        const Range tile = {q, q + NextTileRows(queries.end - q)};
+        AddTile(tile, &softmaxes[q - queries.begin]);
+        q = tile.end;
       }
     }
     for (int64_t q = queries.begin; q < queries.end; ++q) {
@@ -106,21 +109,25 @@ class QueryBlock {
     gemv_ ? isa_.For(scores.weights.dtype).gemm->gemv_dot(scores) : MultiplyByPanels(isa_, scores, head_size);
 
     std::array<float, kTileRows> corrections;
-    for (int r = 0; r < rows; ++r) {
-      const int64_t q = queries.begin + r;
-      const TypedPointer mask =
-          attention_.mask.data.data ? attention_.mask.At(batch_, head_, q) + keys_.begin : nullptr;
-      float* row = scores_ + r * kScoreStride;
-      corrections[r] =
-          isa_.For(mask.dtype).attention->exponentiate(row, visible(q), attention_.scale, mask.data, softmaxes[r]);
-      std::fill(row + visible(q), row + keys, 0.F);
-    }
+    const TypedPointer mask =
+        attention_.mask.data.data ? attention_.mask.At(batch_, head_, queries.begin) + keys_.begin : nullptr;
+    isa_.For(mask.dtype)
+        .attention->exponentiate({scores_, kScoreStride, rows, keys, visible(queries.begin), attention_.scale,
+                                  mask.data, attention_.mask.row_stride},
+                                 softmaxes, corrections.data());
 
-    const SerialGemm values = {
-        scores_,   kScoreStride, rows,         gemv_ ? value_ : value_panels_, attention_.value.row_stride, keys,
-        head_size, values_,      value_stride_};
+    const bool is_first = keys_.begin == 0;
+    const SerialGemm values = {scores_,
+                               kScoreStride,
+                               rows,
+                               gemv_ ? value_ : value_panels_,
+                               attention_.value.row_stride,
+                               keys,
+                               head_size,
+                               is_first ? Out(queries.begin) : values_,
+                               is_first ? attention_.out.row_stride : value_stride_};
     gemv_ ? isa_.For(values.weights.dtype).gemm->gemv_axpy(values) : MultiplyByPanels(isa_, values, keys_.size());
-    for (int r = 0; r < rows; ++r) {
+    for (int r = 0; !is_first && r < rows; ++r) {
       isa_.float32().attention->blend(Out(queries.begin + r), corrections[r], values_ + r * value_stride_, head_size);
     }
   }
@@ -161,6 +168,9 @@ absl::Status Attend(const Processor& processor, const Attention& attention) {
                                   std::min(CeilDiv(2 * parts, heads), attention.queries / kMinQueryBlock));
   const int64_t scratch_size = QueryBlock::ScratchSize(attention);
   MYDEV_ASSIGN_OR_RETURN(float* scratch, Scratch(parts * scratch_size));
+  const int64_t tasks = heads * blocks;
+  // The results of neighbouring heads share cache lines, so a thread takes a run of them.
+  const int64_t run = std::clamp<int64_t>(tasks / (8 * int64_t{parts}), 1, attention.heads);
   std::atomic<int64_t> next = 0;
   processor.run(parts, [&](int part) {
     const auto attend = [&](int64_t head, int64_t block) {
@@ -174,8 +184,11 @@ absl::Status Attend(const Processor& processor, const Attention& attention) {
       for (int64_t head = share.begin; head < share.end; ++head) attend(head, 0);
       return;
     }
-    // Causal blocks differ in cost, so threads take them as they come, the dearest first.
-    for (int64_t task = next++; task < heads * blocks; task = next++) attend(task % heads, blocks - 1 - task / heads);
+    // Causal and masked blocks differ in cost, so threads take them as they come, the dearest first.
+    for (int64_t first = next.fetch_add(run); first < tasks; first = next.fetch_add(run)) {
+      for (int64_t task = first; task < std::min(tasks, first + run); ++task)
+        attend(task % heads, blocks - 1 - task / heads);
+    }
   });
   return absl::OkStatus();
 }

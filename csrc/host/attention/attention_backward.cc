@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cmath>
 #include <limits>
@@ -97,13 +98,17 @@ class HeadGradients {
                                weights_,
                                kStride};
     gemv ? isa_.For(scores.weights.dtype).gemm->gemv_dot(scores) : MultiplyByPanels(isa_, scores, size_);
-    for (int64_t q = queries.begin; q < queries.end; ++q) {
-      float* row = weights_ + (q - queries.begin) * kStride;
+    for (int64_t q = queries.begin; q < queries.end; q += kMaxScoreRows) {
+      const int count = std::min<int64_t>(kMaxScoreRows, queries.end - q);
       const TypedPointer mask = attention_.mask.data.data ? Row(attention_.mask, q) + keys_.begin : nullptr;
-      RunningSoftmax softmax = {*Row(attention_.log_sum_exp, q), 0};
-      isa_.For(mask.dtype).attention->exponentiate(row, Visible(q), attention_.scale, mask.data, softmax);
-      std::fill(row + Visible(q), row + keys, 0.F);
-      if (sums != nullptr) sums[q] += softmax.sum;
+      std::array<RunningSoftmax, kMaxScoreRows> softmaxes;
+      std::array<float, kMaxScoreRows> corrections;
+      for (int r = 0; r < count; ++r) softmaxes[r] = {*Row(attention_.log_sum_exp, q + r), 0};
+      isa_.For(mask.dtype)
+          .attention->exponentiate({weights_ + (q - queries.begin) * kStride, kStride, count, keys, Visible(q),
+                                    attention_.scale, mask.data, attention_.mask.row_stride},
+                                   softmaxes.data(), corrections.data());
+      for (int r = 0; sums != nullptr && r < count; ++r) sums[q + r] += softmaxes[r].sum;
     }
   }
 

@@ -10,10 +10,23 @@ struct RunningSoftmax {
   float sum;
 };
 
+inline constexpr int kMaxScoreRows = 6;
+
+struct Scores {
+  float* data;
+  int64_t stride;
+  int rows;
+  int64_t keys;
+  int64_t visible;  // How many keys the first row sees. Each further row sees one more, up to `keys`.
+  float scale = 1;
+  const void* mask = nullptr;
+  int64_t mask_stride = 0;
+};
+
 struct AttentionKernels {
-  // Replaces each score by exp(score * scale + mask - max), and returns the factor that brings earlier pieces to the
-  // new maximum. `mask` may be null.
-  float (*exponentiate)(float* scores, int64_t size, float scale, const void* mask, RunningSoftmax& softmax);
+  // Replaces each score by exp(score * scale + mask - max), or by zero if it is not visible. A row's correction is the
+  // factor that brings its earlier pieces to the new maximum.
+  void (*exponentiate)(const Scores& scores, RunningSoftmax* softmaxes, float* corrections);
   // total = total * factor + addend.
   void (*blend)(float* total, float factor, const float* addend, int64_t size);
   // gradient = weights * (gradient - mean) * scale, where `mean` is the gradient's under the softmax's whole row.

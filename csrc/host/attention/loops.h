@@ -8,29 +8,43 @@
 
 namespace mydev::host {
 
+// Each pass takes all the rows, so that short ones overlap in the processor.
 template <class V, class T>
-float Exponentiate(float* scores, int64_t size, float scale, const void* mask_data, RunningSoftmax& softmax) {
-  const auto* mask = static_cast<const T*>(mask_data);
+void Exponentiate(const Scores& tile, RunningSoftmax* softmaxes, float* corrections) {
+  static_assert(kMaxScoreRows <= V::kLanes);
   constexpr float kMinusInfinity = -__builtin_inff();
-  Vec<V> largest = V::Broadcast(softmax.max);
-  ForEachChunk<V>(size, [&](auto chunk) {
-    const Vec<V> score = V::MultiplyAdd(chunk.Read(scores), V::Broadcast(scale), mask ? chunk.Read(mask) : Vec<V>{});
-    chunk.Write(scores, score);
-    const Vec<V> padded = chunk.Pad(score, kMinusInfinity);
-    largest = padded > largest ? padded : largest;
-  });
-  const float max = V::Largest(largest);
-  // While everything is masked, the weights are zero and not exp(-inf + inf).
-  const float shift = max == kMinusInfinity ? 0 : max;
-  Vec<V> sum = {};
-  ForEachChunk<V>(size, [&](auto chunk) {
-    const Vec<V> weight = chunk.Pad(ExpOfNegative<V>(chunk.Read(scores) - shift), 0);
-    chunk.Write(scores, weight);
-    sum += weight;
-  });
-  const float correction = ExpOfNegative<V>(V::Broadcast(softmax.max - shift))[0];
-  softmax = {max, softmax.sum * correction + V::Sum(sum)};
-  return correction;
+  const Vec<V> scale = V::Broadcast(tile.scale);
+  float shifts[kMaxScoreRows];
+  float drops[V::kLanes] = {};
+  for (int r = 0; r < tile.rows; ++r) {
+    float* const scores = tile.data + r * tile.stride;
+    const T* const mask = tile.mask ? static_cast<const T*>(tile.mask) + r * tile.mask_stride : nullptr;
+    Vec<V> largest = V::Broadcast(softmaxes[r].max);
+    ForEachChunk<V>(Min(tile.keys, tile.visible + r), [&](auto chunk) {
+      const Vec<V> score = V::MultiplyAdd(chunk.Read(scores), scale, mask ? chunk.Read(mask) : Vec<V>{});
+      chunk.Write(scores, score);
+      largest = V::Greater(chunk.Pad(score, kMinusInfinity), largest);
+    });
+    const float max = V::Largest(largest);
+    // While everything is masked, the weights are zero and not exp(-inf + inf).
+    shifts[r] = max == kMinusInfinity ? 0 : max;
+    drops[r] = softmaxes[r].max - shifts[r];
+    softmaxes[r].max = max;
+  }
+  const Vec<V> factors = ExpOfNegative<V>(Load<V>(drops));
+  for (int r = 0; r < tile.rows; ++r) {
+    float* const scores = tile.data + r * tile.stride;
+    const int64_t visible = Min(tile.keys, tile.visible + r);
+    Vec<V> sum = {};
+    ForEachChunk<V>(visible, [&, shift = V::Broadcast(shifts[r])](auto chunk) {
+      const Vec<V> weight = chunk.Pad(ExpOfNegative<V>(chunk.Read(scores) - shift), 0);
+      chunk.Write(scores, weight);
+      sum += weight;
+    });
+    for (int64_t key = visible; key < tile.keys; ++key) scores[key] = 0;
+    corrections[r] = factors[r];
+    softmaxes[r].sum = softmaxes[r].sum * factors[r] + V::Sum(sum);
+  }
 }
 
 template <class V>

@@ -30,7 +30,8 @@ std::optional<at::Tensor> LogSoftmax(const at::Tensor& self, int64_t dim, bool h
   for (const float* const end = from + self.numel(); from != end; from += size, to += size) {
     mydev::host::RunningSoftmax softmax = {-std::numeric_limits<float>::infinity(), 0};
     std::copy_n(from, size, to);
-    kernels.attention->exponentiate(to, size, 1, nullptr, softmax);
+    float correction = 0;
+    kernels.attention->exponentiate({.data = to, .rows = 1, .keys = size, .visible = size}, &softmax, &correction);
     const float log_sum = std::log(softmax.sum);
     // Their sum would round away the logarithm of a row that is far from zero.
     kernels.pointwise->arithmetic(mydev::host::Arithmetic::kSubtract, from, &softmax.max, 0, to, size);
