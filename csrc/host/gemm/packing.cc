@@ -20,7 +20,9 @@ int64_t BlockFloats() {
 }
 
 Partition PartitionOf(const Processor& processor, const Gemm& gemm) {
-  constexpr int64_t kMultiplyAddsPerThread = 1 << 18;
+  constexpr int64_t kMultiplyAddsPerThread = 1 << 19;
+  // A row of a may have to come from another core's cache.
+  constexpr int64_t kReadingCostInColumns = 64;
   const int64_t width = processor.isa->panel_width;
   const int64_t panels = gemm.batch * CeilDiv(gemm.columns, width);
   const int64_t work = gemm.batch * (gemm.rows + kPackingCostInRows) * gemm.columns * gemm.depth;
@@ -31,7 +33,7 @@ Partition PartitionOf(const Processor& processor, const Gemm& gemm) {
     const int panel_parts = std::min<int64_t>(threads / row_parts, panels);
     const int64_t rows = std::max<int64_t>(CeilDiv(gemm.rows, row_parts), kTileRows);
     const int64_t columns = std::min(gemm.batch * gemm.columns, CeilDiv(panels, panel_parts) * width);
-    const int64_t cost = (rows + kPackingCostInRows) * (columns + kFloatsPerLine);
+    const int64_t cost = (rows + kPackingCostInRows) * (columns + kReadingCostInColumns);
     if (cost < best_cost) {
       best = {gemm.rows, panels, row_parts, panel_parts};
       best_cost = cost;

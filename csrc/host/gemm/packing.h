@@ -54,9 +54,9 @@ void ForEachBand(Range rows, int64_t most, auto work) {
   }
 }
 
-// Two middling tiles at the end are faster than a full one and a thin one.
+// Several nearly full tiles at the end are faster than full ones and a thin one.
 constexpr int NextTileRows(int64_t left) {
-  return left >= 2 * kTileRows ? kTileRows : left <= kTileRows ? left : CeilDiv(left, 2);
+  return left >= 4 * int64_t{kTileRows} ? kTileRows : CeilDiv(left, CeilDiv(left, kTileRows));
 }
 
 class Packer {

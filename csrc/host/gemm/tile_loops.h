@@ -190,7 +190,12 @@ class Sums {
 template <class V, bool kDepthwise, int kRows, int kVectors, bool kWhole>
 [[gnu::flatten, gnu::noinline]] void MultiplyTiles(const Strip& strip, int64_t begin, int64_t end,
                                                    Prefetcher& prefetcher) {
+  // The tiles share the prefetching of the next strip's rows: one alone would outrun memory.
+  constexpr int kRowsPerTile[kTileRows + 1] = {6, 6, 3, 2, 2, 2, 1};
+  const int share = kRowsPerTile[Min((end - begin) / kPanelWidth<V>, kTileRows)];
+  int fetched = begin == 0 ? 0 : kTileRows;
   for (int64_t column = begin; column < end; column += kPanelWidth<V>) {
+    const int fetching = fetched < kTileRows ? share : 0;
     Sums<V, kRows, kVectors, kWhole> sums(strip, column);
     const float* b = strip.panels + column * strip.panel_depth;
     for (const float* const* rows = strip.a; rows != strip.a + strip.taps * kTileRows; rows += kTileRows) {
@@ -202,13 +207,11 @@ template <class V, bool kDepthwise, int kRows, int kVectors, bool kWhole>
         MYDEV_UNROLL for (int r = 0; r < kRows; ++r) a[r] = rows[r];
         int64_t k = strip.a_offset;
         const int64_t last = k + strip.depth;
-        const char* next_a = static_cast<const char*>(strip.next_a);
+        const char* next_a = static_cast<const char*>(strip.next_a) + fetched * strip.next_a_stride;
         for (; k + kPrefetchStep <= last; next_a += strip.next_a_step) {
           Advance(prefetcher, strip.lines_per_step);
-          if (column == 0) {
-            const char* row = next_a;
-            MYDEV_UNROLL for (int r = 0; r < kTileRows; ++r, StepRow(row, strip.next_a_stride)) PrefetchToL2(row);
-          }
+          const char* row = next_a;
+          for (int r = 0; r < fetching; ++r, StepRow(row, strip.next_a_stride)) PrefetchToL2(row);
           // Unrolled, this makes GCC spill a sum.
           for (const int64_t stop = k + kPrefetchStep; k != stop; ++k, b += kPanelWidth<V>) {
             sums.AddOuterProduct(a, k, b);
@@ -218,6 +221,7 @@ template <class V, bool kDepthwise, int kRows, int kVectors, bool kWhole>
       }
     }
     sums.Write();
+    fetched += fetching;
   }
 }
 

@@ -197,9 +197,9 @@ TEST_P(DirectTest, NoThreadGetsMuchMoreThanItsShare) {
         total += tiles;
       }
       ASSERT_EQ(total, side * side * partition.panels);
-      // A thread is not woken for under 2^18 multiply-adds.
+      // A thread is not woken for under 2^19 multiply-adds.
       const int64_t worth =
-          std::min<int64_t>(threads, side * side * groups * channels * out_channels * size * size >> 18);
+          std::min<int64_t>(threads, side * side * groups * channels * out_channels * size * size >> 19);
       // Shares form a grid, which leaves some threads idle if their number has no suitable factors.
       EXPECT_LE(most * worth, (std::has_single_bit<uint32_t>(threads) ? 1.25 : 1.5) * total)
           << side << " pixels wide, " << channels << " channels, " << threads << " threads";
