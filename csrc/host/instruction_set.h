@@ -55,6 +55,7 @@ struct InstructionSet {
   int lanes;
   int panel_width;
   std::span<const Kernels> tables;
+  const struct OptimKernels* optim;
   const struct QuantKernels* quant;  // A row for each format of weights.
 
   // Needs a dtype that arch/kernel_table.h lists.

@@ -8,6 +8,7 @@
 #include "csrc/host/gemm/loops.h"
 #include "csrc/host/instruction_set.h"
 #include "csrc/host/norm/loops.h"
+#include "csrc/host/optim/loops.h"
 #include "csrc/host/pointwise/loops.h"
 #include "csrc/host/quant/loops.h"
 #include "csrc/host/spatial/loops.h"
@@ -36,7 +37,7 @@ inline constexpr Kernels kKernelTables[] = {
 template <class V>
 consteval InstructionSet InstructionSetOf() {
   static_assert(kMaxPanelWidth % kPanelWidth<V> == 0 && kFloatsPerLine % V::kLanes == 0);
-  return {V::kLanes, kPanelWidth<V>, kKernelTables<V>, kQuantKernels<V>};
+  return {V::kLanes, kPanelWidth<V>, kKernelTables<V>, &kOptimKernels<V>, kQuantKernels<V>};
 }
 
 }  // namespace mydev::host

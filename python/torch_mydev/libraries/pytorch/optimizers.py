@@ -50,6 +50,6 @@ def _is_plain(parameter: torch.Tensor) -> bool:
     # In narrower dtypes the fused step rounds differently.
     return (
         type(parameter) in (torch.Tensor, torch.nn.Parameter)
-        and parameter.device.type == "mydev"
+        and parameter.is_mydev  # type: ignore[attr-defined]
         and parameter.dtype in (torch.float32, torch.float64)
     )

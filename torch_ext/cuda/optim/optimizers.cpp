@@ -1,14 +1,10 @@
 // Fused optimizer steps, and the two ops of GradScaler.
 #include "csrc/cuda/optim/optimizers.h"
 
-#include <ATen/MemoryOverlap.h>
-#include <ATen/ops/empty_like.h>
-
 #include <cmath>
 
 #include "csrc/cuda/pointwise/elementwise.h"
-#include "torch_ext/bridge/layout.h"
-#include "torch_ext/dispatch/fallback.h"
+#include "torch_ext/common/fused_step.h"
 #include "torch_ext/dispatch/op_table.h"
 #include "torch_ext/dispatch/operands.h"
 
@@ -17,68 +13,7 @@ namespace {
 
 using mydev::DType;
 using mydev::cuda::Operand;
-using Tensors = std::vector<at::Tensor>;
-
-constexpr std::string_view kStepCounts = "state_steps";
-
-// The arguments of a fused step, by name. Kernels, the CPU's too, walk all tensors of a parameter as flat arrays of one
-// dtype, so one that is laid out otherwise is replaced by a copy until WriteBack.
-class StepCall {
- public:
-  StepCall(const OpFacts& facts, torch::jit::Stack& stack)
-      : schema_(facts.op.schema()), arguments_(&*(stack.end() - std::ssize(schema_.arguments()))) {
-    for (size_t i = 0; arguments_[i].isTensorList(); ++i) {
-      Tensors list = arguments_[i].toTensorVector();
-      const std::string& name = schema_.arguments()[i].name();
-      if (!NeedsList(name)) continue;
-      TORCH_CHECK(i == 0 || list.size() == lists_[0].size(), facts.name, "(): '", name, "' has ", list.size(),
-                  " tensors, but there are ", lists_[0].size(), " parameters. Pass one for each.");
-      for (size_t position = 0; position < list.size(); ++position) {
-        if (name == kStepCounts) {
-          list[position] = list[position].to(lists_[0][position].device(), at::kFloat);
-        } else {
-          Conform(list[position], i == 0 ? list[position] : lists_[0][position], facts.name, name);
-        }
-      }
-      arguments_[i] = list;
-      lists_.push_back(std::move(list));
-    }
-  }
-
-  const c10::IValue& operator[](std::string_view name) const {
-    return arguments_[*schema_.argumentIndexWithName(name)];
-  }
-  const std::vector<Tensors>& lists() const { return lists_; }
-
-  void WriteBack() const {
-    for (const auto& [original, copy] : replaced_) original.copy_(copy);
-  }
-
- private:
-  bool NeedsList(std::string_view name) const {
-    if (name == "max_exp_avg_sqs") return (*this)["amsgrad"].toBool();
-    return name != "momentum_buffer_list" || (*this)["momentum"].toDouble() != 0;
-  }
-
-  void Conform(at::Tensor& tensor, const at::Tensor& parameter, std::string_view op, std::string_view name) {
-    TORCH_CHECK(tensor.sizes() == parameter.sizes(), op, "(): a tensor of '", name, "' has shape ", tensor.sizes(),
-                ", but its parameter has ", parameter.sizes(), ". They must be equal.");
-    if (tensor.is_non_overlapping_and_dense() && tensor.dtype() == parameter.dtype() &&
-        HaveSameLayout(tensor, parameter)) {
-      return;
-    }
-    at::Tensor copy = at::empty_like(parameter).copy_(tensor);
-    // An expanded gradient can be read, but has no room for its unscaled values.
-    if (name != "grads" || at::has_internal_overlap(tensor) != at::MemOverlap::Yes)
-      replaced_.emplace_back(tensor, copy);
-    tensor = std::move(copy);
-  }
-
-  const c10::FunctionSchema& schema_;
-  c10::IValue* arguments_;
-  std::vector<Tensors> lists_;
-  std::vector<std::pair<at::Tensor, at::Tensor>> replaced_;
-};
+using Tensors = StepCall::Tensors;
 
 // Calls `launch` for each run of parameters of one dtype.
 template <class Launch>
@@ -145,21 +80,11 @@ absl::Status Adagrad(const StepCall& call, const mydev::device::StepOptions& ste
   return mydev::cuda::AdagradStep(lists, {step, call["lr_decay"].toDouble(), call["eps"].toDouble()}, OpStream());
 }
 
-void AddStep(OpTable& table, const std::string& name, decltype(&Sgd) launch) {
-  const auto kernel = [launch](const OpFacts& facts, torch::jit::Stack& stack) {
-    const StepCall call(facts, stack);
-    if (mydev::GetEngine().traits().host_memory) {
-      FallBack(facts, stack);
-    } else {
-      const CommonOptions options(call);
-      ForEachDType(call.lists(), [&](const auto& lists) { return launch(call, options.get(), lists); });
-      torch::jit::drop(stack, facts.op.schema().arguments().size());
-    }
-    call.WriteBack();
-  };
-  for (const std::string& op : {name, name + ".tensor_lr"}) {
-    if (OpTable::Exists(op)) table.Add(op, kernel);
-  }
+template <auto kLaunch>
+bool Step(const StepCall& call) {
+  const CommonOptions options(call);
+  ForEachDType(call.lists(), [&](const auto& lists) { return kLaunch(call, options.get(), lists); });
+  return true;
 }
 
 mydev::Tensor OneElement(const at::Tensor& tensor, std::string_view name, at::ScalarType type = at::kFloat) {
@@ -193,14 +118,11 @@ at::Tensor& UpdateScale(at::Tensor& scale, at::Tensor& good_steps, const at::Ten
 
 }  // namespace
 
-MYDEV_COMMON_OPS(table) {
-  AddStep(table, "_fused_adam_", &Adam<false>);
-  AddStep(table, "_fused_adamw_", &Adam<true>);
-  AddStep(table, "_fused_sgd_", &Sgd);
-  AddStep(table, "_fused_adagrad_", &Adagrad);
-}
-
 MYDEV_CUDA_OPS(table) {
+  AddFusedStep(table, "_fused_adam_", &Step<Adam<false>>);
+  AddFusedStep(table, "_fused_adamw_", &Step<Adam<true>>);
+  AddFusedStep(table, "_fused_sgd_", &Step<Sgd>);
+  AddFusedStep(table, "_fused_adagrad_", &Step<Adagrad>);
   table.Add("_amp_foreach_non_finite_check_and_unscale_", &Unscale);
   table.Add("_amp_update_scale_", &UpdateScale);
 }
