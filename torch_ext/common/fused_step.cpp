@@ -13,11 +13,16 @@ StepCall::StepCall(const OpFacts& facts, torch::jit::Stack& stack)
   for (size_t i = 0; arguments_[i].isTensorList(); ++i) {
     Tensors list = arguments_[i].toTensorVector();
     const std::string& name = schema_.arguments()[i].name();
-    if (!NeedsList(name)) continue;
+    if (!NeedsList(name)) {
+      TORCH_CHECK(list.empty(), facts.name, "(): these options do not use '", name, "'. Pass an empty list.");
+      continue;
+    }
     TORCH_CHECK(i == 0 || list.size() == lists_[0].size(), facts.name, "(): '", name, "' has ", list.size(),
                 " tensors, but there are ", lists_[0].size(), " parameters. Pass one for each.");
     for (size_t position = 0; position < list.size(); ++position) {
       if (name == "state_steps") {
+        TORCH_CHECK(list[position].numel() == 1, facts.name, "(): a tensor of 'state_steps' has shape ",
+                    list[position].sizes(), ". Each must be one number.");
         list[position] = list[position].to(lists_[0][position].device(), at::kFloat);
       } else {
         Conform(list[position], i == 0 ? list[position] : lists_[0][position], facts.name, name);

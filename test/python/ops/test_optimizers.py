@@ -118,3 +118,16 @@ def test_sgd_starts_the_momentum_of_a_parameter_that_gets_its_first_gradient_lat
         return early, late
 
     assert_matches_cpu(run, noise(5), noise(3))
+
+
+def test_a_fused_step_refuses_state_that_it_would_ignore(device):
+    weight = torch.zeros(3, device=device)
+    weight.grad = torch.ones_like(weight)
+    options = {"weight_decay": 0, "lr": 1, "dampening": 0, "nesterov": False, "maximize": False, "is_first_step": False}
+    with pytest.raises(RuntimeError, match="do not use 'momentum_buffer_list'"):
+        torch._fused_sgd_([weight], [weight.grad], [weight.grad.clone()], momentum=0, **options)
+    optimizer = optim.Adam([weight], fused=True)
+    optimizer.step()
+    optimizer.state[weight]["step"] = torch.ones(2, device=device)
+    with pytest.raises(RuntimeError, match="'state_steps' has shape"):
+        optimizer.step()
