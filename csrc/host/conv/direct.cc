@@ -143,10 +143,12 @@ class DirectWorker {
     const int64_t place = pixel * strip.c_stride + channel;
     strip.c = c_.out + place;
     if (!is_last) return;
-    strip.finish = {.scale = epilogue.Scales() ? scale_ + column : nullptr,
-                    .shift = epilogue.Scales() || epilogue.Shifts() ? shift_ + column : nullptr,
-                    .residual = epilogue.residual != nullptr ? epilogue.residual + place : nullptr,
-                    .activation = epilogue.activation};
+    // One by one: a copy of a whole Finish would wait for the last strip's stores.
+    Finish& finish = strip.finish;
+    finish.scale = epilogue.Scales() ? scale_ + column : nullptr;
+    finish.shift = epilogue.Scales() || epilogue.Shifts() ? shift_ + column : nullptr;
+    finish.residual = epilogue.residual != nullptr ? epilogue.residual + place : nullptr;
+    finish.activation = epilogue.activation;
   }
 
   // Both kernels add the taps in the same order, so it does not matter which a pixel gets.
