@@ -76,8 +76,11 @@ MYDEV_INLINE void merge_row(const Head& head, const AttentionParams& params, int
 
 // Blocks count splits, then tiles of kOwn rows, then key heads. A team shares tiles and a part of the keys: it is the
 // block or, when decoding, a warp. Shared memory then limits the blocks, so ptxas need not spill to fit one more.
+// It would also spill in the narrowest tiles, to fit a fourth.
 template <class T, int kWidth, int kOwn, int kStreamed, bool kTensorCores, class Variant = DenseHead<T>>
-__global__ void __launch_bounds__(kAttentionThreads, kOwn == kStrip ? 2 : 0)
+__global__ void __launch_bounds__(kAttentionThreads, kOwn == kStrip               ? 2
+                                                     : kWidth == 32 && kOwn == 64 ? 3
+                                                                                  : 0)
     attention(const __grid_constant__ typename Variant::Params params, const __grid_constant__ AttentionSplits splits,
               const __grid_constant__ PhiloxState random) {
   using Products = AttentionProducts<T, kTensorCores>;

@@ -31,10 +31,10 @@ MYDEV_INLINE RowSummary summarize(const AttentionHead<T, kWidth, Variant>& head,
 
 // Queries and keys give the scores; the output's gradient and the values give the weights' gradient. The pass that owns
 // keys is the transpose of the one that owns rows. Blocks count parts of the width, then tiles, then key heads.
-// Left to itself, ptxas would spill in the narrowest one to fit a fourth block.
+// Left to itself, ptxas would spill in the narrowest tiles to fit one more block.
 template <class T, int kWidth, int kOwnCount, int kStreamed, bool kTensorCores, HeadAxis kOwn,
           class Variant = DenseHead<T>>
-__global__ void __launch_bounds__(kAttentionThreads, kWidth == 32 && kOwnCount == 64 && kOwn == kRows ? 3 : 0)
+__global__ void __launch_bounds__(kAttentionThreads, kWidth == 32 ? 2 : 0)
     attention_backward(const __grid_constant__ typename Variant::Params params,
                        const __grid_constant__ AttentionGradients gradients) {
   using Products = AttentionProducts<T, kTensorCores>;
