@@ -75,7 +75,9 @@ bool NamesFiles(const std::string& option) {
 }
 
 bool MayReadAnyFile(std::string_view source, const std::vector<std::string>& options) {
-  return std::ranges::any_of(options, NamesFiles) || source.find("__has_include") != std::string_view::npos;
+  const auto has = [&](std::string_view text) { return source.find(text) != std::string_view::npos; };
+  // "%:" is another spelling of "#".
+  return std::ranges::any_of(options, NamesFiles) || has("__has_include") || has("%:");
 }
 
 }  // namespace

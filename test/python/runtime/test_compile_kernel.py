@@ -209,7 +209,7 @@ def test_a_crash_is_explained_with_the_line_that_caused_it(run_python):
 
 
 def value_of(expression, *headers, **options):
-    lines = [header if "#" in str(header) else f"#include <{header}>" for header in headers]
+    lines = [header if str(header).startswith(("#", "/* ", "%:")) else f"#include <{header}>" for header in headers]
     source = "\n".join([*lines, f"__global__ void k(double* x) {{ *x = {expression}; }}"])
     x = torch.empty((), dtype=torch.float64, device="mydev")
     torch.mydev.compile_kernel(source, "k", **options)(args=(x,))
@@ -290,7 +290,7 @@ def test_an_edited_header_or_another_option_is_compiled_anew(tmp_path):
 
 
 @cuda_engine
-@pytest.mark.parametrize("directive", ["/* a */ #include", "/* a\n b */ # /**/ include", "#inc\\\nlude"])
+@pytest.mark.parametrize("directive", ["/* a */ #include", "/* a\n b */ # /**/ include", "#inc\\\nlude", "%:include"])
 def test_an_edit_counts_however_the_include_is_spelled(directive, tmp_path):
     for value in 1, 2:
         (tmp_path / "value.h").write_text(f"constexpr int kValue = {value};")
