@@ -54,10 +54,15 @@ def test_later_steps_skip_the_guards_and_every_use_stays_right(device, shortcuts
     reference, model = models(device)
     before = Traces.replays()
     assert_same(reference, model)
-    assert shortcuts.call_count == STEPS - 2
     assert Traces.replays() - before == (STEPS - 2 if torch.mydev.engine() == "host" else 0)
+    # Dynamo's garbage holds the tensors of the step that compiled until the collector runs, and they look stored.
+    assert shortcuts.call_count in (STEPS - 2, STEPS - 3)
 
     with torch.compiler.set_stance("fail_on_recompile"):
+        shortcuts.reset_mock()
+        assert_same(reference, model)
+        assert shortcuts.call_count == STEPS - 2
+
         assert_same(reference, model, length=7)
         assert_same(reference, model, eos_token_id=generate(reference)[0][:, -4].tolist())
         for each in (reference, model):
