@@ -43,8 +43,9 @@ class QueryBlock {
     std::array<RunningSoftmax, kMaxQueryBlock> softmaxes;
     std::fill_n(softmaxes.begin(), queries.size(), RunningSoftmax{kMinusInfinity, 0});
     const int64_t unmasked = UnmaskedKeys(queries);
-    for (int64_t q = queries.begin; unmasked == 0 && q < queries.end; ++q)
-      std::fill_n(Out(q), attention_.head_size, 0.F);
+    if (unmasked == 0) {
+      for (int64_t q = queries.begin; q < queries.end; ++q) std::fill_n(Out(q), attention_.head_size, 0.F);
+    }
     for (int64_t k = 0; k < std::min(unmasked, attention_.KeysSeenBy(queries.end - 1)); k += kKeyBlock) {
       LoadKeys({k, std::min(unmasked, k + kKeyBlock)});
       for (int64_t q = attention_.causal ? std::max(k, queries.begin) : queries.begin; q < queries.end;) {
@@ -127,7 +128,8 @@ class QueryBlock {
                                is_first ? Out(queries.begin) : values_,
                                is_first ? attention_.out.row_stride : value_stride_};
     gemv_ ? isa_.For(values.weights.dtype).gemm->gemv_axpy(values) : MultiplyByPanels(isa_, values, keys_.size());
-    for (int r = 0; !is_first && r < rows; ++r) {
+    if (is_first) return;
+    for (int r = 0; r < rows; ++r) {
       isa_.float32().attention->blend(Out(queries.begin + r), corrections[r], values_ + r * value_stride_, head_size);
     }
   }

@@ -190,7 +190,8 @@ class Sums {
 template <class V, bool kDepthwise, int kRows, int kVectors, bool kWhole>
 [[gnu::flatten, gnu::noinline]] void MultiplyTiles(const Strip& strip, int64_t begin, int64_t end,
                                                    Prefetcher& prefetcher) {
-  // The tiles share the prefetching of the next strip's rows: one alone would outrun memory.
+  // The tiles share the prefetching of the next strip's rows: one alone would outrun memory. Each takes
+  // ceil(kTileRows / tiles), from a table to save a division.
   constexpr int kRowsPerTile[kTileRows + 1] = {6, 6, 3, 2, 2, 2, 1};
   const int share = kRowsPerTile[Min((end - begin) / kPanelWidth<V>, kTileRows)];
   int fetched = begin == 0 ? 0 : kTileRows;
