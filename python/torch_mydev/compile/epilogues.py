@@ -122,7 +122,8 @@ class Epilogue:
         node = self.operands.get("gain")
         if node is not None and node.target == aten.mul.Tensor and node.args[1] == 1:
             node = node.args[0]
-        for op in (aten.reciprocal.default, aten.sqrt.default):
+        is_one_op = node is not None and node.target == aten.rsqrt.default
+        for op in (aten.rsqrt.default,) if is_one_op else (aten.reciprocal.default, aten.sqrt.default):
             node = node.args[0] if node is not None and node.target == op else None
         if node is None or node.target != aten.add.Tensor or node.kwargs:
             return

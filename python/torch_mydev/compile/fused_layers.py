@@ -1,5 +1,6 @@
 """For inference on the host engine: convolutions and linear layers with their epilogues, on channels-last images."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
@@ -56,7 +57,7 @@ def fuse_layers(graph: Graph) -> None:
     for node in list(graph.nodes):
         if node.target in fusions and all(map(_suits, (node, *node.all_input_nodes))):
             fusions[node.target](node)
-    if graph.find_nodes(op="call_function", target=_lower_convolution):
+    if any(_lowering_of(node) is _lower_convolution for node in graph.nodes):
         _keep_layouts_under_views(graph)
 
 
@@ -68,13 +69,13 @@ def _keep_layouts_under_views(graph: Graph) -> None:
         while _is_view(base):
             base = base.args[0]
         whole, part = base.meta.get("val"), view.meta.get("val")
-        if base is view or base.op != "call_function" or base.target is _lower_eager_layout:
+        if base is view or base.op != "call_function" or _lowering_of(base) is _lower_eager_layout:
             continue
         if not isinstance(whole, torch.Tensor) or not isinstance(part, torch.Tensor) or whole.dim() < 2:
             continue
         if not free_unbacked_symbols(whole) and not statically_known_true(part.numel() == whole.numel()):
             with graph.inserting_after(base):
-                restored = graph.call_function(_lower_eager_layout)
+                restored = graph.call_function(_as_target(_lower_eager_layout, whole))
             restored.meta = {key: base.meta[key] for key in ("val", "custom") if key in base.meta}
             base.replace_all_uses_with(restored)
             restored.args = (base,)
@@ -89,7 +90,7 @@ def _detach_sizes(graph: Graph) -> None:
     for node in graph.find_nodes(op="call_function", target=aten.sym_size.int):
         source = node.all_input_nodes[0]
         if source.op != "placeholder" and _suits(source) and isinstance(node.meta.get("val"), torch.SymInt):
-            node.target, node.args = _lower_size, ()
+            node.target, node.args = _as_target(_lower_size, node.meta["val"]), ()
 
 
 def _suits(node: Node) -> bool:
@@ -144,7 +145,7 @@ def _replace(epilogue: Epilogue, lowering: Callable[..., Any], *arguments: Any) 
         return
     graph = last.graph
     with graph.inserting_before(last):
-        fused = graph.call_function(lowering, arguments, epilogue.operands)
+        fused = graph.call_function(_as_target(lowering, last.meta["val"]), arguments, epilogue.operands)
     # With eager's strides, which Inductor restores wherever they could be seen.
     fused.meta = {key: value for key, value in last.meta.items() if key != "eager_input_vals"}
     last.replace_all_uses_with(fused)
@@ -159,27 +160,33 @@ def _erase_unused(node: Node) -> None:
             _erase_unused(each)
 
 
-def _lowering(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Inductor calls such a node's target to lower it, and leaves its recorded strides alone."""
-    function._inductor_lowering_function = True  # type: ignore[attr-defined]
-    return function
+def _as_target(lowering: Callable[..., Any], value: Any) -> Callable[..., Any]:
+    """For one node. Inductor calls it to lower the node, and keeps `value`, with its strides, if the inputs change."""
+
+    @functools.wraps(lowering)
+    def target(*arguments: Any, **options: Any) -> Any:
+        return lowering(*arguments, **options)
+
+    vars(target).update(_inductor_lowering_function=True, _inductor_lowering_output_metadata_fn=lambda *_, **__: value)
+    return target
+
+
+def _lowering_of(node: Node) -> Any:
+    return getattr(node.target, "__wrapped__", None)
 
 
 def _call(op: Any, *arguments: Any, **epilogue: Any) -> Any:
     return fallback_handler(op, add_to_fallback_set=False)(*arguments, **epilogue)
 
 
-@_lowering
 def _lower_size() -> Any:
     return V.graph.current_node.meta["val"].node.expr
 
 
-@_lowering
 def _lower_eager_layout(tensor: Any) -> Any:
     return ExternKernel.require_exact_strides(tensor, V.graph.current_node.meta["val"].stride())
 
 
-@_lowering
 def _lower_convolution(input: Any, *arguments: Any, **epilogue: Any) -> Any:
     if "residual" in epilogue:
         epilogue["residual"] = ExternKernel.require_channels_last(epilogue["residual"])
@@ -188,7 +195,6 @@ def _lower_convolution(input: Any, *arguments: Any, **epilogue: Any) -> Any:
     )
 
 
-@_lowering
 def _lower_linear(input: Any, weight: Any, order: list[int], **epilogue: Any) -> Any:
     view, permute = lowerings[aten.view.default], lowerings[aten.permute.default]
     inverse = [order.index(dim) for dim in range(len(order))]
