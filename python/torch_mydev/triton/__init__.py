@@ -123,9 +123,9 @@ def _bind_grid(original: Function, self: Any, grid: Any) -> Any:
     return launch
 
 
-def _has_triton(original: Function) -> bool:
+def _has_triton(original: Function, **options: bool) -> bool:
     """A program that has not asked for the device must not start it here."""
-    if original():
+    if original(**options):
         return True
     is_in_use = (_C.has_started() or is_redirected()) and not _C.in_bad_fork() and mydev.is_available()
     return is_in_use and not uses_host_memory() and sys.modules["torch.utils._triton"].has_triton_package()

@@ -63,6 +63,11 @@ def _with_parameter_names(name: str, ptx: str, ir: str) -> str:
     return re.sub(rf"\b{re.escape(name)}_param_(\d+)\b", rename, ptx)
 
 
+def _without_lines_of_assembly(ptx: str) -> str:
+    """Triton 3.9 numbers an operation's inline assembly as if its lines followed in the user's file."""
+    return re.sub(r"(?s)// begin inline asm.*?// end inline asm", lambda asm: re.sub(r"\.loc\s.*", "", asm[0]), ptx)
+
+
 class _Utils:
     @staticmethod
     def load_binary(name: str, cubin: bytes, shared_bytes: int, index: int) -> tuple[Any, Any, int, int, int]:
@@ -72,7 +77,7 @@ class _Utils:
             raise RuntimeError(
                 f"{name}(): mydev needs the kernel's PTX. Unset TRITON_STORE_BINARY_ONLY, and empty Triton's cache."
             )
-        ptx = _with_parameter_names(name, ptx, _loading.get().asm.get("ttgir", ""))
+        ptx = _with_parameter_names(name, _without_lines_of_assembly(ptx), _loading.get().asm.get("ttgir", ""))
         kernel = _C.PrebuiltKernel(index, name, ptx, cubin)
         return kernel, kernel, kernel.registers, kernel.local_bytes // 4, kernel.max_threads
 

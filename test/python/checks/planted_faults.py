@@ -10,10 +10,13 @@ import torch
 import torch_mydev  # noqa: F401
 import triton
 import triton.language as tl
+from packaging.version import Version
 
 CUDA_SOURCE = Path(__file__).with_suffix(".cu").read_text()
 BLOCKS, BLOCK = 4, tl.constexpr(128)
 COUNT = 500
+# Newer releases put the missing barrier before a release themselves.
+UNLOCK = tl.constexpr("acq_rel" if Version(triton.__version__) < Version("3.8") else "relaxed")
 
 
 @triton.jit
@@ -69,7 +72,7 @@ def early_unlock(RIGHT: tl.constexpr, x, out, state, count):
     tl.store(out + at, total)  # early_unlock: other
     if RIGHT:
         tl.debug_barrier()
-    tl.atomic_xchg(state, 0)
+    tl.atomic_xchg(state, 0, sem="acq_rel" if RIGHT else UNLOCK)
 
 
 @triton.jit
