@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import shutil
 import struct
 from pathlib import Path
 
@@ -326,8 +327,9 @@ def test_a_kernel_with_the_toolkits_headers_is_cached_until_the_toolkit_changes(
     (nvrtc, version), *_ = (found for role, *found in torch_mydev._C.opened_libraries() if role == "NVRTC")
     (include / "cuda.h").write_text(f"#define CUDA_VERSION {int(float(version)) * 1000}")
     lib.mkdir()
-    for library in Path(nvrtc).parent.glob("libnvrtc*"):
-        (lib / library.name).symlink_to(library)
+    # Not a link: a CUDA build of PyTorch has loaded that file, and the loader would report the path that it used.
+    for library in Path(nvrtc), *Path(nvrtc).parent.glob("libnvrtc-builtins.so*"):
+        shutil.copy(library, lib)
     code = f"""
         import pathlib, torch, torch_mydev
         x = torch.empty(1, device="mydev")
