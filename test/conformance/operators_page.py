@@ -66,7 +66,8 @@ They are strict xfails in `test/python/support/known_failures.py`.
 def failure_rows():
     tests_of = {}
     for test, failure in KNOWN_FAILURES.items():
-        tests_of.setdefault(failure, []).append(f"`{test.removeprefix('test_entry[').removesuffix(']')}`")
+        if test.startswith("test_entry["):
+            tests_of.setdefault(failure, []).append(f"`{test.removeprefix('test_entry[').removesuffix(']')}`")
     return [f"| {', '.join(tests)} | {', '.join(f.engines)} | {f.reason} |" for f, tests in tests_of.items()]
 
 

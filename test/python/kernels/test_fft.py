@@ -1,5 +1,6 @@
 """Fourier transforms of any length and layout."""
 
+import functools
 import random
 
 import pytest
@@ -36,7 +37,7 @@ def test_float64_keeps_its_precision(device, length):
     assert relative_error(fft.ifft(x.to(device)), fft.ifft(x)) < 3e-15
 
 
-def test_any_layout_gives_the_cpus_values_and_the_strides_that_compiled_code_expects(device):
+def transforms_of_any_layout():
     rng = random.Random(0)
     for _ in range(60):
         name = rng.choice(["fftn", "ifftn", "rfftn", "irfftn", "hfftn", "ihfftn"])
@@ -46,11 +47,19 @@ def test_any_layout_gives_the_cpus_values_and_the_strides_that_compiled_code_exp
         x = noise(*sizes, 2, dtype=dtype)[..., 1] if rng.random() < 0.5 else noise(*sizes, dtype=dtype).conj()
         x = x.permute(rng.sample(range(rank), rank))
         options = {"dim": rng.sample(range(rank), rng.randint(1, rank)), "norm": rng.choice([None, "ortho", "forward"])}
-        transform, moved = getattr(fft, name), to_device(x, device)
-        actual = transform(moved, **options)
-        assert relative_error(actual, transform(x, **options)) < 2e-6, (name, x.shape, options)
+        yield functools.partial(getattr(fft, name), **options), x
+
+
+def test_any_layout_gives_the_cpus_values(device):
+    for transform, x in transforms_of_any_layout():
+        assert relative_error(transform(to_device(x, device)), transform(x)) < 2e-6, (transform, x.shape)
+
+
+def test_a_transform_has_the_strides_that_compiled_code_expects(device):
+    for transform, x in transforms_of_any_layout():
+        actual = transform(moved := to_device(x, device))
         with FakeTensorMode() as mode:
-            assert actual.stride() == transform(mode.from_tensor(moved), **options).stride(), (name, x.shape, options)
+            assert actual.stride() == transform(mode.from_tensor(moved)).stride(), (transform, x.shape)
 
 
 def test_a_long_outer_dimension_is_transformed_in_place_of_the_inner_ones_result():

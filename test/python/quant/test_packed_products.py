@@ -143,18 +143,23 @@ def test_every_float8_keeps_its_value(device, kind, dtype):
     torch.testing.assert_close(actual[0].cpu().double(), weights.double().sum(1), rtol=0, atol=0, equal_nan=True)
 
 
-def test_a_float8_result_and_the_functional_form_match_the_cpu(device):
+def test_a_float8_result_and_a_given_one_match_the_cpu(device):
     def run(target):
         a, b = whole(16, 32).to(target, E4M3), whole(16, 32, seed=1).to(target, E5M2).t()
         half, four = torch.tensor(0.5, device=target), torch.tensor(4.0, device=target)
-        recipe = torch.nn.functional.ScalingType.TensorWise
         return (
             torch._scaled_mm(a, b, half, half, scale_result=four, out_dtype=E4M3).float(),
             torch._scaled_mm(a, b, half, four, out_dtype=F32, out=torch.empty(16, 16, device=target)),
-            torch.nn.functional.scaled_mm(a, b, half, recipe, four, recipe, output_dtype=F32),
         )
 
     torch.testing.assert_close(run(device), run("cpu"), rtol=0, atol=0, check_device=False)
+
+
+def test_the_functional_form_of_a_float8_product_matches_the_cpu(device):
+    operands = whole(16, 32).to(E4M3), whole(16, 32, seed=1).to(E5M2).t(), torch.tensor(0.5), torch.tensor(4.0)
+    (a, b, half, four), recipe = (each.to(device) for each in operands), torch.nn.functional.ScalingType.TensorWise
+    actual = torch.nn.functional.scaled_mm(a, b, half, recipe, four, recipe, output_dtype=F32)
+    torch.testing.assert_close(actual.cpu(), torch._scaled_mm(*operands, out_dtype=F32), rtol=0, atol=0)
 
 
 def test_a_graph_reads_packed_weights_anew(device):

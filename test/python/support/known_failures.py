@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
+from torch_mydev._compat import release
 
 CUDA = ("cuda", "sim")
 HOST = ("host",)
@@ -13,6 +14,7 @@ EVERY = CUDA + HOST
 class Failure(NamedTuple):
     engines: tuple[str, ...]
     reason: str
+    release: tuple[int, int] | None = None  # Of PyTorch, if only that one has it.
 
 
 TIED = Failure(
@@ -23,9 +25,17 @@ WRONG_REFERENCE = Failure(EVERY, "The CPU's kernel ignores the strides of `out=`
 CPU_WORDING = Failure(
     CUDA, "A bad `dim` raises `narrow`'s `IndexError`, where OpInfo expects the CPU kernel's assertion"
 )
+STREAM_WARNING = Failure(
+    EVERY, "Autograd warns of a gradient's stream wherever the node that made it spans several devices", (2, 11)
+)
+NO_CPU_KERNEL = Failure(HOST, "The host engine uses ATen's CPU kernel, and this release has none", (2, 11))
+FORETOLD_DENSE = Failure(
+    CUDA, "This release foretells contiguous results for real transforms, so compiled code copies ours", (2, 11)
+)
 
 # By the test's name, with its parameters.
 KNOWN_FAILURES: dict[str, Failure] = {
+    "test_a_transform_has_the_strides_that_compiled_code_expects": FORETOLD_DENSE,
     "test_entry[kthvalue-int64]": TIED,
     "test_entry[matrix_exp-float16]": NAN_REFERENCE,
     "test_entry[mode-bfloat16]": TIED,
@@ -37,11 +47,17 @@ KNOWN_FAILURES: dict[str, Failure] = {
     "test_entry[narrow_copy-int64]": WRONG_REFERENCE,
     "test_entry[topk-bfloat16]": TIED,
     "test_entry[topk-int64]": TIED,
+    "test_outputs_and_gradients_are_those_of_one_device[ids2-mydev:0]": STREAM_WARNING,
+    "test_the_functional_form_of_a_float8_product_matches_the_cpu": NO_CPU_KERNEL,
 }
 
 
 def mark_known_failures(items):
     for item in items:
         failure = KNOWN_FAILURES.get(item.name)
-        if failure and torch.mydev.engine() in failure.engines:
+        if (
+            failure
+            and torch.mydev.engine() in failure.engines
+            and failure.release in (None, release(torch.__version__))
+        ):
             item.add_marker(pytest.mark.xfail(reason=failure.reason, strict=True))
