@@ -10,7 +10,7 @@ UPSTREAM := OMP_NUM_THREADS=1 $(BIN)/python test/conformance/upstream.py $(PYTOR
 CPP_FILES = $(shell git ls-files '*.h' '*.cc' '*.cpp' '*.cu' '*.cuh')
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 
-.PHONY: demo build test conformance upstream bench lint format tidy standalone sanitize install-check gpu-kit gpu-check clean
+.PHONY: demo build test conformance upstream bench lint format tidy standalone sanitize install-check test-release gpu-kit gpu-check clean
 
 demo: build
 	$(BIN)/python examples/generate.py
@@ -92,6 +92,9 @@ COMMA := ,
 install-check:
 	scripts/system_packages.sh
 	python3 scripts/check_install.py $(PYTORCH)
+
+test-release:
+	scripts/test_release.sh $(RELEASE)
 
 gpu-kit:
 	scripts/gpu_kit.sh
