@@ -32,10 +32,12 @@ NO_CPU_KERNEL = Failure(HOST, "The host engine uses ATen's CPU kernel, and this 
 FORETOLD_DENSE = Failure(
     CUDA, "This release foretells contiguous results for real transforms, so compiled code copies ours", (2, 11)
 )
+REFUSED_BY_NAME = Failure(EVERY, "PyTorch traces 5-D bicubic sampling only for the devices that it names", (2, 16))
 
 # By the test's name, with its parameters.
 KNOWN_FAILURES: dict[str, Failure] = {
     "test_a_transform_has_the_strides_that_compiled_code_expects": FORETOLD_DENSE,
+    "test_compiled_entry[nn.functional.grid_sample]": REFUSED_BY_NAME,
     "test_entry[kthvalue-int64]": TIED,
     "test_entry[matrix_exp-float16]": NAN_REFERENCE,
     "test_entry[mode-bfloat16]": TIED,
