@@ -7,7 +7,7 @@ import torch
 from torch._inductor import config
 from torch._inductor.ir import get_device_type
 from torch._inductor.virtualized import V
-from torch._prims_common import is_integer_dtype, suggest_memory_format
+from torch._prims_common import is_integer_dtype
 
 from torch_mydev._compat import has_side_streams, inductor_setting
 from torch_mydev.compile.host import prefers_channels_first
@@ -22,15 +22,6 @@ def _is_host(device_type: str | None) -> bool:
 @patch("torch._inductor.lowering:is_gpu", feature="compiling ops whose first operand is a CPU scalar")
 def _compute_cpu_scalars_on_the_device(original: Function, device: str | None) -> bool:
     return device == "mydev" or original(device)
-
-
-@patch("torch._C:_conv_determine_backend_memory_format", feature="compiling channels-last convolutions with no copy")
-def _foretell_channels_last(original: Function, input: torch.Tensor, weight: torch.Tensor, backend: Any) -> Any:
-    """Fake tensors take every external device's convolution to be contiguous."""
-    if input.device.type != "mydev":
-        return original(input, weight, backend)
-    layout = suggest_memory_format(input)
-    return suggest_memory_format(weight) if layout == torch.contiguous_format else layout
 
 
 @patch(

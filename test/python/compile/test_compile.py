@@ -131,6 +131,18 @@ def test_checkpointing_recomputes_the_same_dropout(device):
     assert y.unique().tolist() == [0, 2]
 
 
+def test_a_convolutions_layout_is_traced_right_before_inductor_is_imported(run_python):
+    code = """
+        import sys, torch, torch_mydev
+        x, weight = torch.ones(2, 8, 6, 7).to("mydev", memory_format=torch.channels_last), torch.ones(8, 8, 3, 3)
+        strides = lambda x, weight: torch.nn.functional.conv2d(x, weight).stride()
+        print(torch.compile(strides, backend="eager")(x, weight.to("mydev")), strides(x, weight.to("mydev")))
+        print("torch._inductor.compile_fx" in sys.modules)
+    """
+    result = run_python(code)
+    assert result.stdout.splitlines() == ["(160, 1, 40, 8) (160, 1, 40, 8)", "False"], result.stderr
+
+
 def test_channels_last_convolutions_keep_their_layout(device):
     x, weight = noise(2, 8, 6, 6).contiguous(memory_format=torch.channels_last), noise(8, 8, 3, 3)
     assert_compiled_matches_cpu(F.conv2d, x.requires_grad_(), weight.requires_grad_(), atol=1e-3)

@@ -6,6 +6,7 @@ from torch_mydev.libraries.pytorch import (
     data_parallel,
     dlpack,
     exit,
+    fake_tensors,
     first_use,
     flex_attention,
     flop_counter,
@@ -23,6 +24,7 @@ def register() -> None:
     data_parallel.register()
     dlpack.register()
     exit.register()
+    fake_tensors.register()
     first_use.register()
     flex_attention.register()
     flop_counter.register()
