@@ -94,7 +94,7 @@ install-check:
 	python3 scripts/check_install.py $(PYTORCH)
 
 test-release:
-	scripts/test_release.sh $(RELEASE)
+	scripts/test_release.sh $(RELEASE) $(TARGET)
 
 gpu-kit:
 	scripts/gpu_kit.sh
