@@ -15,8 +15,8 @@ from packaging.version import Version
 CUDA_SOURCE = Path(__file__).with_suffix(".cu").read_text()
 BLOCKS, BLOCK = 4, tl.constexpr(128)
 COUNT = 500
-# Newer releases put the missing barrier before a release themselves.
-UNLOCK = tl.constexpr("acq_rel" if Version(triton.__version__) < Version("3.8") else "relaxed")
+# Triton 3.9 puts the missing barrier before a release itself.
+UNLOCK = tl.constexpr("acq_rel" if Version(triton.__version__) < Version("3.9") else "relaxed")
 
 
 @triton.jit

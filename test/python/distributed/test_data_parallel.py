@@ -9,6 +9,9 @@ from torch import nn
 from torch.nn.parallel import comm
 
 pytestmark = [pytest.mark.devices(3), pytest.mark.filterwarnings("error")]
+if torch.__version__ < "2.12":
+    # That release's autograd compares the streams of different devices, whatever their type.
+    pytestmark.append(pytest.mark.filterwarnings("ignore:The AccumulateGrad node's stream"))
 
 
 def network():

@@ -63,13 +63,22 @@ def test_a_network_is_one_kernel_for_each_layer_and_reads_its_weights_in_each_ca
     image = x.to("mydev", memory_format=torch.channels_last)
     (code,) = run_and_get_code(compiled, image)[1]
     # Under dynamic=True, PyTorch 2.16 passes ReLU6's bounds as tensors, which no epilogue takes.
-    clamps = code.count("'const double*', 'const double*'") if dynamic else 0
+    clamps = int(dynamic and torch.__version__ >= "2.16")
     assert (calls(code, "convolution"), calls(code, "linear"), generated_kernels(code)) == (6, 2, clamps)
     for _ in range(3):
         for each in (model, ours):
             each.main[0][0].weight.data.neg_()
             each.shortcut[1].running_var.data.add_(1)
         torch.testing.assert_close(compiled(image).cpu(), model(x), rtol=1e-4, atol=1e-4)
+
+
+def test_a_scale_by_rsqrt_is_part_of_the_layer():
+    def layer(x, weight, variance):
+        return F.conv2d(x, weight) * torch.rsqrt(variance + 0.25)[:, None, None]
+
+    x = torch.randn(2, 8, 6, 7).contiguous(memory_format=torch.channels_last)
+    code = assert_compiled_matches_cpu(layer, x, torch.randn(12, 8, 3, 3), torch.rand(12))
+    assert (calls(code, "convolution"), generated_kernels(code)) == (1, 0)
 
 
 def test_what_leaves_the_graph_or_reads_strides_has_eagers_layout():

@@ -25,9 +25,6 @@ WRONG_REFERENCE = Failure(EVERY, "The CPU's kernel ignores the strides of `out=`
 CPU_WORDING = Failure(
     CUDA, "A bad `dim` raises `narrow`'s `IndexError`, where OpInfo expects the CPU kernel's assertion"
 )
-STREAM_WARNING = Failure(
-    EVERY, "Autograd warns of a gradient's stream wherever the node that made it spans several devices", (2, 11)
-)
 NO_CPU_KERNEL = Failure(HOST, "The host engine uses ATen's CPU kernel, and this release has none", (2, 11))
 FORETOLD_DENSE = Failure(
     CUDA, "This release foretells contiguous results for real transforms, so compiled code copies ours", (2, 11)
@@ -49,7 +46,6 @@ KNOWN_FAILURES: dict[str, Failure] = {
     "test_entry[narrow_copy-int64]": WRONG_REFERENCE,
     "test_entry[topk-bfloat16]": TIED,
     "test_entry[topk-int64]": TIED,
-    "test_outputs_and_gradients_are_those_of_one_device[ids2-mydev:0]": STREAM_WARNING,
     "test_the_functional_form_of_a_float8_product_matches_the_cpu": NO_CPU_KERNEL,
 }
 
