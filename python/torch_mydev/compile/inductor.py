@@ -5,7 +5,7 @@ from typing import Any
 from torch._inductor.codegen.common import register_backend_for_device, register_device_op_overrides
 from torch._inductor.scheduler import BaseScheduling
 
-from torch_mydev.compile import patches, recomputed_random, switches  # noqa: F401 (they register their patches)
+from torch_mydev.compile import patches, switches  # noqa: F401 (they register their patches)
 from torch_mydev.compile.aot import AotWrapper
 from torch_mydev.compile.host import HostScheduling
 from torch_mydev.compile.passes import GraphPasses

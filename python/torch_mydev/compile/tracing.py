@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from torch_mydev import device as mydev
+from torch_mydev.compile import recomputed_random  # noqa: F401 (it registers patches that every back end needs)
 from torch_mydev.device._utils import DeviceLike
 
 _CONSTANT = (mydev.is_available, mydev.device_count, mydev.engine, mydev.is_bf16_supported, mydev.is_tf32_supported)

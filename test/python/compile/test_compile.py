@@ -131,16 +131,21 @@ def test_checkpointing_recomputes_the_same_dropout(device):
     assert y.unique().tolist() == [0, 2]
 
 
-def test_a_convolutions_layout_is_traced_right_before_inductor_is_imported(run_python):
+def test_layouts_and_recomputed_dropout_are_traced_before_inductor_is_imported(run_python):
     code = """
         import sys, torch, torch_mydev
         x, weight = torch.ones(2, 8, 6, 7).to("mydev", memory_format=torch.channels_last), torch.ones(8, 8, 3, 3)
         strides = lambda x, weight: torch.nn.functional.conv2d(x, weight).stride()
         print(torch.compile(strides, backend="eager")(x, weight.to("mydev")), strides(x, weight.to("mydev")))
-        print("torch._inductor.compile_fx" in sys.modules)
+
+        from torch.utils.checkpoint import checkpoint
+        dropped = lambda x: checkpoint(lambda x: torch.dropout(x, 0.5, True) * x, x, use_reentrant=False)
+        y = torch.compile(dropped, backend="aot_eager", fullgraph=True)(x.requires_grad_())
+        y.sum().backward()
+        print(y.unique().tolist(), torch.equal(x.grad, 2 * y), "torch._inductor.compile_fx" in sys.modules)
     """
     result = run_python(code)
-    assert result.stdout.splitlines() == ["(160, 1, 40, 8) (160, 1, 40, 8)", "False"], result.stderr
+    assert result.stdout.splitlines() == ["(160, 1, 40, 8) (160, 1, 40, 8)", "[0.0, 2.0] True False"], result.stderr
 
 
 def test_channels_last_convolutions_keep_their_layout(device):
