@@ -95,8 +95,9 @@ class PackedGemv : public Gemv<T, kAlongDepth> {
   const PackedOperand& b_;
 };
 
+// Before sm_90, two blocks fit with no spill; left to itself, ptxas may settle for one, or spill.
 template <class T, class Format>
-__global__ void __launch_bounds__(32 * kGemvMaxWarps)
+__global__ void __launch_bounds__(32 * kGemvMaxWarps, __CUDA_ARCH__ < 900 ? 2 : 0)
     packed_gemv(const __grid_constant__ GemmParams params, const __grid_constant__ MatrixOperand a,
                 const __grid_constant__ PackedOperand b) {
   extern __shared__ __align__(16) uint8_t staged_blocks[];
